@@ -45,8 +45,8 @@ def hits(folder):
 
 
 def cifar(flags, scratch):
-    from tfpipe.metrics.statistics import compare_hits
-    from tfpipe.studies.analysis_settings import POOL
+    from tfpipe.config.commands import POOL
+    from tfpipe.tasks.statistics import compare_hits
 
     data = flags.data.resolve() / "cifar10"
     run = {"model": data / "resnet8.h5", "data": data / "test", "normalize": "none"}
@@ -70,7 +70,7 @@ def cifar(flags, scratch):
 
 def memory(flags, scratch):
     """50,000 images, 30 views and 1,000 classes: 6 GB of made-up outputs."""
-    from tfpipe.report.outputs import write_outputs
+    from tfpipe.store.view_outputs import write_outputs
 
     random, index = np.random.default_rng(0), np.arange(50_000, dtype=np.int32)
     labels = index % 1000

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine.plan import make_plan
 from tfpipe.engine.step import Step, plain_step
-from tfpipe.settings import Settings
 
 
 def stablehlo(function, *arguments):
@@ -29,29 +29,29 @@ def main():
     parser.add_argument("--batch_size", type=int, default=48)
     parser.add_argument("--precision", default="bfloat16")
     flags = parser.parse_args()
-    settings = Settings(
-        model=f"hf://timm/{flags.model}",
-        data=flags.data / "photos/images",
-        class_names=flags.data / "photos/classes.txt",
-        views=flags.views,
-    )
-    plan = make_plan(settings, labelled=True)
-    member = plan.members[0]
+    keywords = {
+        "model": f"hf://timm/{flags.model}",
+        "data": flags.data / "photos/images",
+        "class_names": flags.data / "photos/classes.txt",
+        "views": flags.views,
+    }
+    plan = make_plan(EvaluateOptions.of(keywords), labelled=True)
+    model = plan.pipeline.models[0]
     batch = next(plan.batches(plan.feed(), plan.indices, flags.batch_size))
     weights = []
-    member.network.forward(flags.precision, weights.append)
+    model.runtime.forward(flags.precision, weights.append)
 
     def step(canvases, index, label, *arguments):
         remaining = iter(arguments)
-        forward = member.network.forward(flags.precision, lambda _: next(remaining))
+        forward = model.runtime.forward(flags.precision, lambda _: next(remaining))
         inputs = {"inputs": (canvases,), "index": index, "label": label}
-        columns = Step(plan, [forward], jit=True)(inputs)
-        return columns.pop("0:merged"), *columns.values()
+        result = Step(plan.pipeline, [forward], jit=True)(inputs)
+        return result.merged[0], *tf.nest.flatten((result.sound, result.models))
 
     def views(canvases, index):
         inputs = {"inputs": (canvases,), "index": index}
-        viewer = Step(plan, [], jit=True).viewer
-        images = viewer(inputs, settings.policy.views, member.canvas, member.normalization)
+        viewer = Step(plan.pipeline, [], jit=True).viewer
+        images = viewer(inputs, plan.pipeline.policy.views, model.canvas, model.normalization)
         return tf.cast(images, flags.precision)
 
     arguments = [batch["inputs"][0], batch["index"], batch["label"], *weights]
@@ -60,7 +60,7 @@ def main():
     (flags.out / "step.mlir").write_text(stablehlo(step, *tensors))
     (flags.out / "views.mlir").write_text(stablehlo(views, *tensors[:2]))
     few = tf.nest.map_structure(lambda array: array[:16], batch)
-    expected = tf.function(plain_step(plan), autograph=False)(few)["0:merged"]
+    expected = tf.function(plain_step(plan.pipeline), autograph=False)(few).merged[0]
     # NumPy cannot name bfloat16 in a file, so arguments are stored as bytes.
     raw = [np.frombuffer(argument.tobytes(), np.uint8) for argument in arguments]
     np.savez(flags.out / "arguments.npz", *raw, expected=expected)

@@ -12,7 +12,7 @@ from PIL import Image
 
 import tfpipe
 from tests import samples
-from tfpipe.engine.parts import Parts, PartWriter
+from tfpipe.store.progress import ProgressWriter, SavedProgress
 
 
 def make_jobs(root, pets):
@@ -75,30 +75,30 @@ def as_flags(options):
     return [f"--{name}={value}" for name, value in options.items()]
 
 
-def interrupt(options, after):
+def interrupt(options, after, command=None):
     """Runs until Ctrl-C comes, once `after` images are scored. Returns how many that were."""
-    add, scored = PartWriter.add, []
+    add, scored = ProgressWriter.add, []
 
-    def add_then_stop(writer, rows):
-        add(writer, rows)
-        scored.extend(rows["index"])
+    def add_then_stop(writer, scores):
+        add(writer, scores)
+        scored.extend(scores.indices)
         if len(scored) >= after:
             raise KeyboardInterrupt
 
-    with mock.patch.object(PartWriter, "add", add_then_stop), pytest.raises(KeyboardInterrupt):
-        tfpipe.evaluate(**options)
+    with mock.patch.object(ProgressWriter, "add", add_then_stop), pytest.raises(KeyboardInterrupt):
+        (command or tfpipe.evaluate)(**options)
     return len(scored)
 
 
 def saved(output_dir):
-    return sum(len(Parts(str(folder)).index) for folder in Path(output_dir).glob("parts/*"))
+    return sum(len(SavedProgress(str(folder)).index) for folder in Path(output_dir).glob("parts/*"))
 
 
 def assert_same_results(found, expected):
     """Counts, answers and masks are equal. Sums may differ by float32's rounding."""
     found, expected = Path(found), Path(expected)
-    names = sorted(path.relative_to(expected) for path in expected.rglob("*.*"))
-    assert sorted(path.relative_to(found) for path in found.rglob("*.*")) == names
+    names = sorted(path.relative_to(expected) for path in expected.rglob("[!.]*.*"))
+    assert sorted(path.relative_to(found) for path in found.rglob("[!.]*.*")) == names
     for name in names:
         ours, theirs = found / name, expected / name
         if name.suffix == ".csv":

@@ -14,7 +14,7 @@ from PIL import Image
 def unhurried():
     """A busy machine must not cost a test its thumbnails."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tfpipe.engine.pictures._SECONDS_FOR_THUMBNAILS", 600)
+        patch.setattr("tfpipe.report.pictures._SECONDS_FOR_THUMBNAILS", 600)
         yield
 
 

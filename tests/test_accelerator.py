@@ -9,11 +9,11 @@ import tensorflow as tf
 
 import tfpipe
 from tests.samples import predictions
-from tfpipe.engine import cluster
+from tfpipe.cluster import workers as cluster
+from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine.devices import Devices
 from tfpipe.engine.plan import make_plan
 from tfpipe.engine.step import Step
-from tfpipe.settings import Settings
 
 DEVICES = Devices("CPU", whole_step_xla=True)
 EVERY_KIND = (
@@ -24,9 +24,9 @@ EVERY_KIND = (
 
 def test_the_whole_step_is_one_static_xla_program(pets):
     options = {"views": EVERY_KIND, "merge": "median", "resize": "crop", "crop_fraction": 0.8}
-    plan = make_plan(Settings(**pets.options, **options), labelled=True)
-    forward = plan.members[0].network.forward("bfloat16", DEVICES.holder)
-    step = Step(plan, [forward], jit=True)
+    plan = make_plan(EvaluateOptions.of(pets.options | options), labelled=True)
+    forward = plan.pipeline.models[0].runtime.forward("bfloat16", DEVICES.holder)
+    step = Step(plan.pipeline, [forward], jit=True)
     batch = tf.nest.map_structure(tf.constant, next(plan.batches(plan.feed(), plan.indices, 8)))
     assert [tensor.dtype for tensor in batch["inputs"]] == [tf.uint8]
     compiled = tf.function(step, jit_compile=True, autograph=False)

@@ -10,13 +10,13 @@ from sklearn.metrics import log_loss
 import tfpipe
 from tests import pages, samples
 from tests.pages import unhurried  # noqa: F401
-from tfpipe import InputError
+from tfpipe import InputError, files
+from tfpipe.analysis import objectives, pool, search
 from tfpipe.cli import flags
-from tfpipe.report.outputs import write_outputs
-from tfpipe.settings import ExportSettings, Settings
-from tfpipe.studies import objectives, pool, search
-from tfpipe.studies.affinity import affinity
-from tfpipe.studies.analysis_settings import AnalysisSettings
+from tfpipe.config.commands import AnalyzeOptions, EvaluateOptions, ExportOptions
+from tfpipe.store.output_folder import OutputFolder
+from tfpipe.store.view_outputs import write_outputs
+from tfpipe.tasks.affinity import affinity
 
 MIXED_POOL = "identity, hflip, hflip, repeat(2, rotate(uniform(-20, 20)) * noise(0.1)), zoom(1.1)"
 
@@ -27,7 +27,8 @@ def save(values, labels, task="classification", folder="run", views=None):
     views = views or ["identity", *(f"rotate({n})" for n in range(1, size))]
     header = {"task": task, "views": views, "view_weights": [1 / size] * size, "class_names": None}
     rows = {"index": np.arange(count)} | ({} if labels is None else {"label": labels})
-    write_outputs(f"{folder}/outputs", header, rows["index"].astype(str), rows, iter([values]))
+    with OutputFolder(files.absolute(str(folder)), "results").staging() as stage:
+        write_outputs(stage, header, rows["index"].astype(str), rows, iter([values]))
     return folder
 
 
@@ -61,8 +62,9 @@ def held_out(results):
     return np.array([row["part"] == "held_out" for row in rows])
 
 
-def keywords(results, name="policy.flags", options=Settings):
-    return flags.parse([f"--flagfile={results.output_dir}/{name}"], options)
+def keywords(results, name="policy.flags", options=EvaluateOptions):
+    found = flags.parse([f"--flagfile={results.output_dir}/{name}"], options)
+    return {name: value for name, value in found.items() if name != "flagfiles"}
 
 
 def test_affinity_is_the_difference_and_the_ratio_with_a_bootstraps_intervals():
@@ -236,7 +238,7 @@ def test_regression_weighs_views_by_their_precision_in_any_unit(unit):
     errors = np.abs(np.average(values[:, :3], 1, policy["view_weights"]) - labels) * unit
     assert policy["metrics"]["mae"] == pytest.approx(errors[held_out(results)].mean(), rel=1e-4)
     assert [entry["merge"] for entry in results.merges] == ["mean", "max", "median"]
-    assert Settings.of(keywords(results)).task == "regression"
+    assert EvaluateOptions.of(keywords(results)).task.name == "regression"
 
 
 @pytest.fixture(scope="module")
@@ -260,7 +262,7 @@ def test_a_flagfile_reproduces_its_figures_through_evaluate(analysed):
 def test_predict_and_export_take_the_flagfile_as_it_is(analysed):
     assert tfpipe.predict(**keywords(analysed)).views == analysed.recommended["views"]
     assert Path(
-        tfpipe.export(**keywords(analysed, options=ExportSettings)), "saved_model.pb"
+        tfpipe.export(**keywords(analysed, options=ExportOptions)), "saved_model.pb"
     ).exists()
 
 
@@ -363,9 +365,9 @@ def test_outputs_that_cannot_be_analysed_are_refused():
 )
 def test_wrong_settings_are_refused_before_any_work(options, message):
     with pytest.raises(InputError, match=message):
-        AnalysisSettings.of(options)
+        AnalyzeOptions.of(options)
 
 
 def test_the_default_pool_has_thirty_views_with_identity():
-    policy = AnalysisSettings().for_pool(None).policy
+    policy = AnalyzeOptions.of({}).for_pool(None).views.policy
     assert (len(policy.views), policy.names[:2]) == (30, ["identity", "hflip"])

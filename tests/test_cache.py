@@ -10,19 +10,23 @@ from PIL import Image
 import tfpipe
 from tests.samples import predictions
 from tfpipe import files
-from tfpipe.data import cache as cache_module
-from tfpipe.data.cache import Cache
+from tfpipe.config.layers import DataOptions
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.feed import Feed
-from tfpipe.data.folders import read_class_folders
 from tfpipe.data.host_views import Input
+from tfpipe.data.opening import open_source
+from tfpipe.store import cache as cache_module
+from tfpipe.store.cache import CanvasCache
 
 
 def read(folder, *, ignore_exif=False, interpolation="bicubic"):
     """Each image's canvas by its id, and the cache's notes."""
-    source, notes = read_class_folders(str(Path(folder).absolute())), []
+    source, notes = (
+        open_source(DataOptions(data=folder, ignore_exif=ignore_exif), labelled=True),
+        [],
+    )
     canvas = Canvas((6, 6), 3, "stretch", 1.0, interpolation, True, None)
-    cache = Cache("cache", source, [canvas], ignore_exif=ignore_exif, note=notes.append)
+    cache = CanvasCache("cache", source, [canvas], notes.append)
     batches = Feed(source, [Input(canvas)], cache=cache).batches(np.arange(len(source)), 16)
     pairs = [pair for b in batches for pair in zip(b["index"], b["inputs"][0], strict=True)]
     assert len(pairs) == len(source)

@@ -11,7 +11,8 @@ import pytest
 import tfpipe
 from tests.samples import ROOT, command
 from tfpipe.cli import flags
-from tfpipe.cli.main import COMMANDS, execute
+from tfpipe.cli.commands import COMMANDS
+from tfpipe.cli.main import execute
 from tfpipe.report import verdict
 
 
@@ -101,14 +102,13 @@ def test_the_docs_commands_parse_and_their_links_lead_somewhere(page, monkeypatc
         r"^ *(?:tfpipe |bin/(?=evaluate))([a-z-]+) (--.*)", text.replace("\\\n", ""), re.M
     )
     for name, rest in calls:
-        module = __import__(f"tfpipe.cli.{name.replace('-', '_')}", fromlist=["OPTIONS"])
         # A flagfile that an earlier command of the page writes does not exist here.
         arguments = [
             word
             for word in shlex.split(rest, comments=True)
             if not word.startswith("--flagfile=") or Path(word.partition("=")[2]).exists()
         ]
-        flags.parse(arguments, module.OPTIONS)
+        flags.parse(arguments, COMMANDS[name].options)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/serving.md"])

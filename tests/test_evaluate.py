@@ -14,7 +14,7 @@ from tests.samples import CLASSES, noise, predictions, read_csv, small_model
 from tfpipe.engine import warmup
 from tfpipe.engine.scorer import Scorer
 from tfpipe.engine.step import Step
-from tfpipe.models import network
+from tfpipe.models.runtimes import tensorflow_graph
 
 
 @pytest.mark.parametrize("batch_size", [1, 37, 512])
@@ -107,7 +107,7 @@ def test_a_faulty_fast_path_falls_back_and_says_so(pets, monkeypatch, factor, fa
             graph.constant(name, value * np.float32(factor) * np.arange(value.shape[-1], dtype="f"))
         return graph
 
-    monkeypatch.setattr(network, "to_mixed", broken)
+    monkeypatch.setattr(tensorflow_graph, "to_mixed", broken)
     results = tfpipe.evaluate(**{**pets.options, "precision": "bfloat16"})
     assert results.precision == "float32"
     assert fault in results.notes[0]

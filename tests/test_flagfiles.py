@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from tfpipe import files
 from tfpipe.cli import flags
+from tfpipe.config.commands import EvaluateOptions
+from tfpipe.config.flagfile import as_flagfile
+from tfpipe.config.model_names import expand
 from tfpipe.errors import InputError
-from tfpipe.models.names import expand
 from tfpipe.models.preprocessing import normalization
-from tfpipe.report.flags import as_flagfile
-from tfpipe.settings import Settings
 
 CLEAN = "--views=identity, rotate([10, -10])\n--label_offset=-1\n--adaptive\n--antialias=false\n"
 PARSED = {
@@ -26,7 +26,13 @@ VIEWS = PARSED["views"]
 
 def read(text, *later):
     Path("my.flags").write_bytes(text.encode() if isinstance(text, str) else text)
-    return flags.parse(["--flagfile=my.flags", *later], Settings)
+    keywords = flags.parse(["--flagfile=my.flags", *later], EvaluateOptions)
+    assert keywords.pop("flagfiles")[0] == os.path.abspath("my.flags")
+    return keywords
+
+
+def options(**keywords):
+    return EvaluateOptions.of(keywords)
 
 
 FORMS = {
@@ -62,8 +68,8 @@ def test_a_later_flag_wins_and_flagfiles_nest():
 
 def test_relative_paths_start_from_the_current_folder():
     files.write("configs/my.flags", "--data=my images#1\n")
-    parsed = flags.parse(["--flagfile", "configs/my.flags"], Settings)
-    assert parsed == {"data": os.path.abspath("my images#1")}
+    parsed = flags.parse(["--flagfile", "configs/my.flags"], EvaluateOptions)
+    assert parsed["data"] == os.path.abspath("my images#1")
 
 
 @pytest.mark.parametrize(
@@ -96,15 +102,15 @@ def test_a_size_in_any_spelling(size):
     assert read(f"--image_size={size}") == {"image_size": (9, 13)}
 
 
-PIECES = [*"a #'\"[](),\\=*é\u201c\u201d\t", " --seed=1", " -seed=1", " // ", " \u2013x="]
+PIECES = [*"a #'\"[](),\\=*é\u201c\u201d\t\n\r$", " --seed=1", " -seed=1", " // ", " \u2013x="]
 awkward = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 
 
 @given(awkward, awkward)
 def test_run_flags_replay_awkward_values(path, name):
     name = f"{name}a".strip()
-    settings = Settings(data=f"/nowhere/{path}", output_name=name, label_column=[name, "b"])
-    assert Settings.of(read(as_flagfile(settings))) == settings
+    settings = options(data=f"/nowhere/{path}", output_name=name, label_column=[name, "b"])
+    assert EvaluateOptions.of(read(as_flagfile(settings.recorded()))) == settings
 
 
 def test_run_flags_replay_from_another_folder(monkeypatch):
@@ -112,7 +118,7 @@ def test_run_flags_replay_from_another_folder(monkeypatch):
     for path in [*models, "ckpt/a,1.index"]:
         files.write(path, b"")
     here = os.getcwd()
-    settings = Settings(
+    settings = options(
         model=[Path(models[0]), "*.h5", "nets.py:build", "pkg.nets:build", "hf://timm/a"],
         weights="ckpt/a,1",
         custom_objects="nets.py",
@@ -123,19 +129,27 @@ def test_run_flags_replay_from_another_folder(monkeypatch):
         antialias=False,
         batch_size=3,
     )
-    text = as_flagfile(settings)
+    text = as_flagfile(settings.recorded())
     monkeypatch.chdir("ckpt")
-    replayed = Settings.of(read(text))
+    replayed = EvaluateOptions.of(read(text))
     local = [f"{here}/{path}" for path in (models[0], "b.h5", "nets.py:build")]
-    assert expand(replayed.model) == [*local, "pkg.nets:build", "hf://timm/a"]
-    assert expand(replayed.weights) == [f"{here}/ckpt/a,1"]
-    assert replayed.custom_objects == f"{here}/nets.py"
-    assert normalization(replayed.normalize) == normalization(settings.normalize)
-    assert replayed.policy == settings.policy
-    assert (replayed.image_size, replayed.antialias, replayed.batch_size) == ((9, 13), False, None)
+    assert expand(replayed.model.model) == [*local, "pkg.nets:build", "hf://timm/a"]
+    assert expand(replayed.model.weights) == [f"{here}/ckpt/a,1"]
+    assert replayed.model.custom_objects == f"{here}/nets.py"
+    assert normalization(replayed.preprocessing.normalize) == normalization(
+        settings.preprocessing.normalize
+    )
+    assert replayed.views.policy == settings.views.policy
+    assert (
+        replayed.preprocessing.image_size,
+        replayed.preprocessing.antialias,
+        replayed.run.batch_size,
+    ) == ((9, 13), False, None)
 
 
 def test_python_objects_are_named_in_comments():
-    text = as_flagfile(Settings(model=object(), data=(np.zeros(3), [1]), class_names=["a", "b"]))
+    text = as_flagfile(
+        options(model=object(), data=(np.zeros(3), [1]), class_names=["a", "b"]).recorded()
+    )
     assert read(text) == {}
     assert text.count("was a Python object") == 3

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from tfpipe import files
+from tfpipe.config.layers import DataOptions
 from tfpipe.data import labels
 from tfpipe.data.opening import open_source
 from tfpipe.errors import InputError
-from tfpipe.settings import DataSettings
 
 CLEAN = {"cat/1.jpg": 0, "cat/2.jpg": 0, "dog/1.jpg": 1}
 
@@ -23,7 +23,7 @@ def make(*names, root="data"):
 
 
 def source(root="data", labelled=True):
-    return open_source(DataSettings(data=root), labelled=labelled)
+    return open_source(DataOptions(data=root), labelled=labelled)
 
 
 def read(outputs=2, names=None, offset=0, root="data"):

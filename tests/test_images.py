@@ -3,6 +3,7 @@ import struct
 import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -237,7 +238,7 @@ def test_a_run_scores_or_lists_every_file(pets, tmp_path):
 @pytest.mark.parametrize("count", [12, 300])
 def test_a_written_mask_reads_back(count):
     classes = np.random.default_rng(0).integers(0, count, (10, 14))
-    masks.write_mask("mask.png", classes, count)
+    Path("mask.png").write_bytes(masks.encode_mask(classes, count))
     np.testing.assert_array_equal(masks.read_mask("mask.png", ignore_exif=False), classes)
 
 

@@ -13,12 +13,12 @@ from keras import layers
 
 from tests import samples
 from tfpipe import files, imports
+from tfpipe.config.commands import EvaluateOptions
+from tfpipe.engine.plan import open_models
 from tfpipe.errors import InputError
 from tfpipe.models import presets
-from tfpipe.models.loading import load_models
-from tfpipe.models.network import Network
 from tfpipe.models.preprocessing import normalization
-from tfpipe.settings import Settings
+from tfpipe.models.runtimes.tensorflow_graph import TensorFlowGraph
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -27,12 +27,12 @@ IMAGES = samples.noise(5, *SHAPE).astype(np.float32) / 255
 
 
 def load(model, **options):
-    (loaded,) = load_models(Settings(model=model, **options))
+    (loaded,) = open_models(EvaluateOptions.of({"model": model, **options}))
     return loaded
 
 
 def outputs(model, images=IMAGES, output_name=None, **options):
-    network = Network(load(model, **options), [SHAPE[:2]], output_name)
+    network = TensorFlowGraph(load(model, **options), [SHAPE[:2]], output_name)
     forward = tf.function(network.forward("float32", None), autograph=False)
     return forward(tf.constant(images, tf.float32)).numpy()
 
@@ -304,7 +304,7 @@ def test_a_glob_of_checkpoints_gives_one_model_each(model):
     checkpoint = tf.train.Checkpoint(model=model)
     for _ in range(2):
         checkpoint.save("run [1]/ckpt")
-    models = load_models(Settings(model=build, weights="run [1]/*"))
+    models = open_models(EvaluateOptions.of({"model": build, "weights": "run [1]/*"}))
     assert [one.name for one in models] == ["ckpt-1", "ckpt-2"]
     assert_close(outputs(build, weights="run [1]"), model(IMAGES))
 
@@ -380,7 +380,7 @@ def test_class_numbers_are_no_output():
 )
 def test_the_last_operation_shows_logits_or_probabilities(activation, evident):
     model = keras.Sequential([keras.Input(SHAPE), layers.Flatten(), layers.Dense(4, activation)])
-    assert Network(load(model), [SHAPE[:2]], None).evident_outputs() == evident
+    assert TensorFlowGraph(load(model), [SHAPE[:2]], None).evident_outputs() == evident
 
 
 def test_rescaling_inside_counts_only_where_it_comes_first():

@@ -4,15 +4,15 @@ import tensorflow as tf
 from scipy import special, stats
 from sklearn import metrics as reference
 
-from tfpipe.metrics import statistics
-from tfpipe.metrics.merge import merge_probabilities
-from tfpipe.metrics.tasks import TASKS
-from tfpipe.settings import Settings
+from tfpipe.config.tasks import TASKS
+from tfpipe.tasks import statistics
+from tfpipe.tasks.merge import merge_probabilities
+from tfpipe.tasks.task import make_task
 
 
 def scored(task_name, merged, label, outputs, **options):
-    task = TASKS[task_name](Settings(task=task_name, **options), [outputs])
-    scores = task.score(tf.constant(merged, tf.float32), tf.constant(label))
+    task = make_task(TASKS[task_name](**options), [outputs])
+    scores = task.scoring.score(tf.constant(merged, tf.float32), tf.constant(label))
     rows = {"label": label, **{name: column.numpy() for name, column in scores.items()}}
     return task, rows
 
@@ -47,7 +47,7 @@ def test_classification_matches_scikit_learn(seed):
         },
         abs=1e-6,
     )
-    details = task.details(rows)
+    details = task.metrics.details(rows)
     assert details["confusion_matrix"] == reference.confusion_matrix(label, answer).tolist()
     f1 = reference.f1_score(label, answer, average=None)
     assert [entry["f1"] for entry in details["per_class"]] == pytest.approx(f1)
@@ -80,7 +80,7 @@ def test_multilabel_matches_scikit_learn():
         "exact_match": reference.accuracy_score(label, yes > 0.5),
     }
     assert task.metrics(rows) == pytest.approx(expected)
-    assert task.merit(rows).mean() == pytest.approx(expected["micro_f1"])
+    assert task.metrics.per_image_score(rows).mean() == pytest.approx(expected["micro_f1"])
 
 
 def test_regression_matches_scikit_learn():

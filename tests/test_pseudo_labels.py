@@ -12,9 +12,9 @@ from sklearn.metrics import precision_recall_curve
 import tfpipe
 from tests import samples
 from tfpipe.cli.main import execute
-from tfpipe.studies import selection
-from tfpipe.studies.selection import Rule
-from tfpipe.studies.training import Trainer
+from tfpipe.training import selection
+from tfpipe.training.selection import Rule
+from tfpipe.training.trainer import Trainer
 
 
 def answers(count=200, seed=0):
@@ -207,8 +207,9 @@ def test_labels_that_teach_a_new_cue_help_and_their_model_is_kept(tmp_path):
     assert Path("model.keras").read_bytes() == before
 
     best = Path(results.output_dir, "models/best.keras")
-    with pytest.raises(tfpipe.InputError, match="replace its own --model"):
-        tfpipe.pseudo_label(best, test[0], output_dir=results.output_dir, overwrite=True, **TINY)
+    again = {"train_data": cued([0], 8, 1), "test_data": cued([1], 20, 3), "overwrite": True}
+    with pytest.raises(tfpipe.InputError, match=r"best\.keras .* is an input"):
+        tfpipe.pseudo_label(best, test[0], output_dir=results.output_dir, **again, **TINY)
     assert best.exists()
 
 

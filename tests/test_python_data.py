@@ -4,10 +4,10 @@ import tensorflow as tf
 
 import tfpipe
 from tests import samples
+from tfpipe.config.layers import DataOptions
 from tfpipe.data import labels
 from tfpipe.data.opening import open_source
 from tfpipe.errors import InputError
-from tfpipe.settings import DataSettings
 
 IMAGES = samples.noise(5, 9, 13, 3)
 LABELS = np.array([2, 0, 1, 1, 2])
@@ -17,8 +17,8 @@ slices = tf.data.Dataset.from_tensor_slices
 
 def read(data, labelled=True, limit=None):
     """The images and their classes, in the order that they come in."""
-    source = open_source(DataSettings(data=data), labelled=labelled, limit=limit)
-    elements = list(source.elements(np.arange(len(source))).as_numpy_iterator())
+    source = open_source(DataOptions(data=data, limit=limit), labelled=labelled)
+    elements = list(source.read(np.arange(len(source))).as_numpy_iterator())
     images = np.stack([element["item"] for element in elements])
     if not labelled:
         return images, None

@@ -13,13 +13,13 @@ import tfpipe
 from tests import samples
 from tests.jobs import assert_same_results
 from tfpipe.cli import main, process
+from tfpipe.config.layers import DataOptions
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.feed import Feed
 from tfpipe.data.host_views import Input
 from tfpipe.data.labels import classes
 from tfpipe.data.opening import open_source
 from tfpipe.errors import InputError
-from tfpipe.settings import DataSettings
 
 IMAGENET = ("image/encoded", "image/class/label", "image/filename")
 TFDS = ("image", "label", "file_name")
@@ -41,7 +41,7 @@ def write_records(folder, pets, keys, offset=0, compression=""):
 
 
 def opened(data, labelled=True, **options):
-    return open_source(DataSettings(data=data, **options), labelled=labelled)
+    return open_source(DataOptions(data=data, **options), labelled=labelled)
 
 
 def batches(source, indices, size=8):

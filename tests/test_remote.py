@@ -11,7 +11,7 @@ import tensorflow as tf
 import tfpipe
 from tests import jobs, samples
 from tfpipe import files
-from tfpipe.report.outputs import open_outputs
+from tfpipe.store.view_outputs import open_outputs
 
 
 @pytest.fixture

@@ -11,14 +11,16 @@ from sklearn.metrics import confusion_matrix
 import tfpipe
 from tests import pages, samples
 from tests.pages import unhurried  # noqa: F401
+from tfpipe.config.layers import DataOptions
+from tfpipe.config.tasks import ClassificationOptions
 from tfpipe.data.masks import palette
 from tfpipe.data.opening import open_source
-from tfpipe.engine import illustrate, pictures
-from tfpipe.metrics.classification import Classification
-from tfpipe.report import sections
-from tfpipe.report.charts import Axis, Series, bar_chart, line_chart, scatter_chart
+from tfpipe.data.sources import records
+from tfpipe.report import figures, pictures, sections
+from tfpipe.report.charts import Axis, bar_chart, line_chart, scatter_chart
 from tfpipe.report.page import Code, Facts, Gallery, Picture, Section, Table, render_page
-from tfpipe.settings import Settings
+from tfpipe.tasks.classification import Classification
+from tfpipe.tasks.figures import Series
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;{{ 7*7 }}<script>"
 QUIET = {"precision": "float32", "quiet": True, "normalize": "unit"}
@@ -138,8 +140,8 @@ def test_many_classes_show_their_top_confusions_in_a_small_page():
     label[:50], prediction[:50] = 7, 9
     rows = {"label": label, "prediction": prediction, "confidence": random.random(len(label))}
     names = [f"{at} {'<' * 500}" for at in range(20_000)]
-    task = Classification(Settings(class_names=names), [len(names)])
-    parts = [sections.breakdown(task.details(rows)), illustrate.errors(task, rows, None)]
+    task = Classification(ClassificationOptions(class_names=names), [len(names)])
+    parts = [sections.breakdown(task.metrics.details(rows)), figures.errors(task, rows, None)]
     html = render_page("", [], parts)
     assert len(html) < 500_000
     first = pages.parse(html).figure("The most frequent confusions").rows()[0]
@@ -233,12 +235,18 @@ def test_pictures_are_upright_and_a_missing_or_late_one_is_left_out(tmp_path, mo
     exif[0x0112] = 6
     for name in "abc":
         Image.new("RGB", (1600, 800)).save(tmp_path / f"{name}.jpg", exif=exif)
-    found = pictures.Pictures(open_source(Settings(data=tmp_path), labelled=False))
+    found = open_source(DataOptions(data=tmp_path), labelled=False)
     (tmp_path / "a.jpg").unlink()
-    assert {k: v.shape for k, v in found.read([0, 1]).items()} == {1: (400, 200, 3)}
-    assert dataclasses.replace(found, ignore_exif=True).read([1])[1].shape == (200, 400, 3)
+    assert {k: v.shape for k, v in pictures.read_pictures(found, [0, 1]).items()} == {
+        1: (400, 200, 3)
+    }
+    assert pictures.read_pictures(dataclasses.replace(found, ignore_exif=True), [1])[1].shape == (
+        200,
+        400,
+        3,
+    )
     monkeypatch.setattr(pictures, "_SECONDS_FOR_THUMBNAILS", -1)
-    assert list(found.read([1, 2])) == [1]
+    assert list(pictures.read_pictures(found, [1, 2])) == [1]
 
 
 def test_records_give_their_own_pictures_from_near_their_start(pets, tmp_path, monkeypatch):
@@ -250,7 +258,9 @@ def test_records_give_their_own_pictures_from_near_their_start(pets, tmp_path, m
                 (pets.folder / id_).read_bytes()
             )
             writer.write(example.SerializeToString())
-    found = pictures.Pictures(open_source(Settings(data=path), labelled=False))
-    np.testing.assert_array_equal(found.read([40, 3])[40], pets.images[40])
-    monkeypatch.setattr(pictures, "_SCANNED_BYTES", (tmp_path / "pets.tfrecord").stat().st_size / 2)
-    assert found.within_reach(np.array([3, 40])).tolist() == [True, False]
+    found = open_source(DataOptions(data=path), labelled=False)
+    np.testing.assert_array_equal(pictures.read_pictures(found, [40, 3])[40], pets.images[40])
+    monkeypatch.setattr(
+        records, "_QUICKLY_SCANNED_BYTES", (tmp_path / "pets.tfrecord").stat().st_size / 2
+    )
+    assert found.is_near(np.array([3, 40])).tolist() == [True, False]

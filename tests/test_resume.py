@@ -13,10 +13,11 @@ from benchmarks.soak import soak
 from tests import jobs, samples
 from tests.jobs import assert_same_results
 from tfpipe import files
-from tfpipe.engine import run
-from tfpipe.engine.folder import RunFolder
-from tfpipe.engine.parts import Parts, PartWriter
+from tfpipe.commands import evaluation
 from tfpipe.errors import InputError
+from tfpipe.store.progress import ProgressWriter, SavedProgress
+from tfpipe.store.run_folder import Claim, RunFolder
+from tfpipe.store.scores import Scores
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +55,9 @@ def test_a_full_disk_and_damaged_parts_lose_only_time(options, whole):
     cut, flipped, repeated, _ = written
     cut.write_bytes(cut.read_bytes()[:-40])
     with np.load(flipped) as part:
-        confidence = part["0:confidence"].tobytes()
+        confidence = part["0/tta/confidence"].tobytes()
     flipped.write_bytes(flipped.read_bytes().replace(confidence, bytes(len(confidence))))
-    shutil.copy(repeated, repeated.with_name("again.npz"))
+    shutil.copy(repeated, repeated.with_name(f"data-{'0' * 32}.npz"))
     # With --overwrite in its flagfile, a requeued job still goes on.
     results = tfpipe.evaluate(**{**options, "batch_size": 7}, overwrite=True)
     assert results.notes == ["Resuming: 8 images are scored already."]
@@ -81,14 +82,19 @@ def test_a_changed_run_is_never_mixed_in(options, pets, tmp_path):
 
 
 def test_progress_in_another_precision_is_kept_apart(tmp_path):
-    mixed, plain = (RunFolder(str(tmp_path), "f" * 64, p) for p in ("bfloat16", "float32"))
+    mixed, plain = (
+        RunFolder(str(tmp_path), Claim("f" * 64, "evaluate", p)) for p in ("bfloat16", "float32")
+    )
     notes = []
-    mixed.claim(notes.append)
-    with PartWriter(mixed.parts, 30) as writer:
-        writer.add({"index": np.arange(3)})
-    plain.claim(notes.append)
+    mixed.take(notes.append)
+    with ProgressWriter(mixed.progress, 30) as writer:
+        writer.add(Scores({"index": np.arange(3)}, ()))
+    plain.take(notes.append)
     assert notes == ["The progress in bfloat16 is not used for float32."]
-    assert (len(Parts(mixed.parts).index), len(Parts(plain.parts).index)) == (3, 0)
+    assert (len(SavedProgress(mixed.progress).index), len(SavedProgress(plain.progress).index)) == (
+        3,
+        0,
+    )
     with pytest.raises(InputError, match="taken over"):
         mixed.check_still_ours()
 
@@ -105,7 +111,9 @@ def _while(owner, name, other_job):
     return mock.patch.object(owner, name, later)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(PartWriter, "save_unreadable"), (run, "publish")])
+@pytest.mark.parametrize(
+    ("owner", "name"), [(ProgressWriter, "save_unreadable"), (evaluation, "publish")]
+)
 def test_two_jobs_with_the_same_work_both_succeed(options, whole, owner, name):
     with _while(owner, name, lambda: tfpipe.evaluate(**options)):
         assert tfpipe.evaluate(**options).examples == 60
@@ -114,7 +122,10 @@ def test_two_jobs_with_the_same_work_both_succeed(options, whole, owner, name):
 
 @pytest.mark.parametrize(
     ("owner", "name", "cause"),
-    [(run._Run, "claim", "holds another run"), (PartWriter, "add", "taken over")],
+    [
+        (evaluation._Evaluation, "take_folder", "holds another run"),
+        (ProgressWriter, "add", "taken over"),
+    ],
 )
 def test_a_job_leaves_the_folder_to_one_that_took_it(options, whole, owner, name, cause):
     with (

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from tfpipe.engine.roster import is_chief, read_roster
+from tfpipe.cluster.spec import is_chief, read_cluster_spec
 from tfpipe.errors import InputError
 
 SRUN = {
@@ -24,7 +24,7 @@ SRUN = {
 
 def roster_in(environment):
     with mock.patch.dict(os.environ, environment, clear=True):
-        return read_roster()
+        return read_cluster_spec()
 
 
 def config(cluster, job="worker", index=0):

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 import tfpipe
 from tests.samples import CLASSES, noise, predictions
-from tfpipe.data.orientation import upright
+from tfpipe.data.exif import upright
 
 VIEWS = "flip, rotate(uniform(-20, 20)) * noise(0.05), blur(1)"
 SERVE = """

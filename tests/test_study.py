@@ -10,12 +10,12 @@ import tfpipe
 from tests import samples
 from tfpipe.cli import flags
 from tfpipe.cli.main import execute
-from tfpipe.studies import findings
-from tfpipe.studies.augmentations import parse_augmentation, parse_augmentations
-from tfpipe.studies.batches import Examples
-from tfpipe.studies.job import Job
-from tfpipe.studies.training import Trainer, unweighted
-from tfpipe.studies.training_settings import PseudoLabelSettings, StudySettings
+from tfpipe.config.training import PseudoLabelOptions, StudyOptions
+from tfpipe.training import findings
+from tfpipe.training.batches import Examples
+from tfpipe.training.job import TrainingJob
+from tfpipe.training.trainer import Trainer, unweighted
+from tfpipe.views.augmentations import parse_augmentation, parse_augmentations
 
 
 def linear():
@@ -100,6 +100,11 @@ def test_a_stopped_study_repeats_no_finished_training(studied, monkeypatch):
     assert not spans
 
 
+def job_of(**keywords):
+    options = StudyOptions.of(keywords)
+    return TrainingJob("study", options, {"data": options.data.data}, trained_on=["data"])
+
+
 def test_another_dropout_rate_is_another_study():
     def folder(rate):
         def build():
@@ -107,7 +112,7 @@ def test_another_dropout_rate_is_another_study():
             model.layers[1].rate = rate
             return model
 
-        return Job("study", StudySettings.of(STUDY | {"model": build}), {"data": True}, []).folder
+        return job_of(**STUDY | {"model": build}).folder.path
 
     assert folder(0.1) == folder(0.1) != folder(0.2)
 
@@ -124,12 +129,9 @@ def bench():
     ]
     model = keras.Sequential([keras.Input((8, 8, 1)), *layers, keras.layers.Dense(20, "softmax")])
     images = np.broadcast_to(4 * np.arange(20, dtype=np.uint8)[:, None, None, None], (20, 8, 8, 1))
-    settings = StudySettings(
-        model=model, data=(images, np.arange(20)), batch_size=8, steps=6, quiet=True
-    )
-    job = Job("study", settings, {"data": True}, [])
-    with job.training(["data"]) as (trainer, _):
-        yield job, trainer
+    job = job_of(model=model, data=(images, np.arange(20)), batch_size=8, steps=6, quiet=True)
+    with job.training():
+        yield job, job.trainer
 
 
 def epochs(job, augmentation, kind, seed=0):
@@ -286,7 +288,7 @@ def test_the_command_trains_a_model_file_afresh_and_leaves_it(pets, capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("study", StudySettings), ("pseudo_label", PseudoLabelSettings)]
+    ("name", "options"), [("study", StudyOptions), ("pseudo_label", PseudoLabelOptions)]
 )
 def test_the_example_flagfiles_are_valid(name, options):
     keywords = flags.parse([f"--flagfile={samples.ROOT}/examples/{name}.flags"], options)

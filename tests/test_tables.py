@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 
 from tests import samples
 from tfpipe import files
+from tfpipe.config.layers import DataOptions
 from tfpipe.data import labels
+from tfpipe.data.class_names import read_class_names
 from tfpipe.data.opening import open_source
-from tfpipe.data.table import column_names
+from tfpipe.data.spreadsheet import as_text, from_text
 from tfpipe.errors import InputError
-from tfpipe.report.tables import as_text, from_text, write_table
-from tfpipe.settings import DataSettings
+from tfpipe.store.tables import write_table
 
 IDS = ["img/a.png", "img/b 1.jpg", "img/é.png"]
 NAMES = ["cat", "dog", "great owl"]
@@ -31,7 +32,7 @@ def _images(_in_a_scratch_folder):
 
 def read(text, labelled=True, **options):
     Path("table.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-    return open_source(DataSettings(data="table.csv", **options), labelled=labelled)
+    return open_source(DataOptions(data="table.csv", **options), labelled=labelled)
 
 
 def column(*cells):
@@ -107,7 +108,8 @@ def test_named_columns_and_another_folder():
     source = read(text, **options, label_column="Age (years)", group_by="site")
     assert (source.ids.tolist(), places(source)) == (["a.png", "é.png"], [2, 0])
     assert source.groups["site"].values == ["x", "y"]
-    assert column_names("table.csv", DataSettings(**options)) == ["id", "age (years)", "site"]
+    source = open_source(DataOptions(data="table.csv", **options), labelled=False, all_columns=True)
+    assert list(source.groups) == ["id", "age (years)", "site"]
     assert places(read("path,age,site\nimg/a.png,2,x\n", group_by="site")) == [2]
 
 
@@ -258,17 +260,17 @@ def test_label_sets_in_a_column_each():
 )
 def test_a_class_list_as_people_save_it(text):
     Path("classes.txt").write_bytes(text.encode())
-    assert places(read(CLEAN), labels.read_class_names("classes.txt", 3)) == PLACES
+    assert places(read(CLEAN), read_class_names("classes.txt", 3)) == PLACES
 
 
 def test_a_wrong_class_list_names_its_cause():
     Path("classes.txt").write_text("name\ncat\ndog\ngreat owl\n")
     with pytest.raises(InputError, match=r"classes\.txt has 4 names, but the model has 3"):
-        labels.read_class_names("classes.txt", 3)
+        read_class_names("classes.txt", 3)
     with pytest.raises(InputError, match=r"no file gone\.txt"):
-        labels.read_class_names("gone.txt", 3)
+        read_class_names("gone.txt", 3)
     with pytest.raises(InputError, match="must be a list"):
-        labels.read_class_names({"dog": 1, "cat": 0}, 2)
+        read_class_names({"dog": 1, "cat": 0}, 2)
 
 
 def test_a_table_that_tfpipe_wrote_reads_back():
@@ -276,10 +278,10 @@ def test_a_table_that_tfpipe_wrote_reads_back():
     ids = [f"{text}.png" for text in texts]
     for id_ in ids:
         files.write(f"out/{id_}", b"")
-    write_table("out/labels.csv", {"path": np.array(ids), "label": np.array(texts)})
+    write_table(Path("out/labels.csv"), {"path": np.array(ids), "label": np.array(texts)})
     cells = [cell for row in samples.read_csv("out/labels.csv") for cell in row.values()]
     assert not any(cell.startswith(tuple("=+-@ ")) for cell in cells)
-    source = open_source(DataSettings(data="out/labels.csv"), labelled=True)
+    source = open_source(DataOptions(data="out/labels.csv"), labelled=True)
     assert source.ids.tolist() == ids
     assert places(source, texts, len(texts)) == list(range(len(texts)))
 

@@ -10,8 +10,8 @@ from sklearn import metrics as reference
 import tfpipe
 from tests.samples import ROOT, noise, predictions, small_model
 from tfpipe.cli import flags
-from tfpipe.metrics.segmentation import _classes_at
-from tfpipe.settings import Settings
+from tfpipe.config.commands import EvaluateOptions
+from tfpipe.tasks.segmentation import _classes_at
 
 
 def write_table(header, rows):
@@ -39,7 +39,7 @@ def test_regression_by_group(pets):
 
 @pytest.mark.parametrize("name", ["contrast_noise", "shift_scale", "centre_crops"])
 def test_the_age_flagfiles_run(name):
-    options = flags.parse([f"--flagfile={ROOT}/examples/age_{name}.flags"], Settings)
+    options = flags.parse([f"--flagfile={ROOT}/examples/age_{name}.flags"], EvaluateOptions)
     side = options.get("image_size", [32])[0]
     mean_pixel = keras.Sequential(
         [keras.Input((side, side, 3)), keras.layers.GlobalAveragePooling2D()]

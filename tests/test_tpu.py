@@ -8,11 +8,11 @@ from tensorflow.python.framework import kernels
 
 import tfpipe
 from tests import jobs, samples
+from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine.devices import find_devices
 from tfpipe.engine.plan import make_plan
 from tfpipe.engine.step import Step
 from tfpipe.errors import InputError
-from tfpipe.settings import Settings
 
 # From `kTpuAllTypes` in TensorFlow's tpu_defs.h, less float64 and float16, which are emulated.
 TPU_TYPES = {
@@ -64,8 +64,12 @@ def test_each_tasks_step_has_only_what_xla_and_a_tpu_take(pets, tmp_path):
         if name == "adaptive":  # test_accelerator.py compiles its step.
             continue
         views = "identity, rotate(uniform(-9, 9)) * noise(0.1)"
-        plan = make_plan(Settings(**{**options, "views": views}), labelled=True)
-        step = Step(plan, [m.network.forward("bfloat16", holder) for m in plan.members], jit=True)
+        plan = make_plan(EvaluateOptions.of({**options, "views": views}), labelled=True)
+        step = Step(
+            plan.pipeline,
+            [m.runtime.forward("bfloat16", holder) for m in plan.pipeline.models],
+            jit=True,
+        )
         batch = tf.nest.map_structure(tf.constant, next(plan.batches(plan.feed(), plan.indices, 4)))
         # What TPUStrategy.run calls. It needs no TPU until the graph runs.
         replicate = tf.function(tf.compat.v1.tpu.replicate, autograph=False)

@@ -6,19 +6,21 @@ TensorFlow loads on first use, so that importing tfpipe and checking settings ta
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 from tfpipe.errors import InputError
-from tfpipe.results import Results
+from tfpipe.store.results import Results
 
 if TYPE_CHECKING:
-    from tfpipe.api import evaluate, predict
-    from tfpipe.data.pack import pack
-    from tfpipe.engine.preview import preview
-    from tfpipe.engine.serving import Predictor, export
-    from tfpipe.studies.analyze import analyze
-    from tfpipe.studies.diversity import study
-    from tfpipe.studies.pseudo_labels import pseudo_label
+    from tfpipe.commands.analyze import analyze
+    from tfpipe.commands.evaluate import evaluate
+    from tfpipe.commands.export import export
+    from tfpipe.commands.pack import pack
+    from tfpipe.commands.predict import predict
+    from tfpipe.commands.predictor import Predictor
+    from tfpipe.commands.preview import preview
+    from tfpipe.commands.pseudo_label import pseudo_label
+    from tfpipe.commands.study import study
 
 __all__ = [
     "InputError",
@@ -34,20 +36,8 @@ __all__ = [
     "study",
 ]
 
-_HOMES = {
-    "Predictor": "tfpipe.engine.serving",
-    "analyze": "tfpipe.studies.analyze",
-    "evaluate": "tfpipe.api",
-    "export": "tfpipe.engine.serving",
-    "pack": "tfpipe.data.pack",
-    "predict": "tfpipe.api",
-    "preview": "tfpipe.engine.preview",
-    "pseudo_label": "tfpipe.studies.pseudo_labels",
-    "study": "tfpipe.studies.diversity",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'tfpipe' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(f"tfpipe.commands.{name.lower()}"), name)

@@ -1,7 +1,12 @@
 """The one error that users are meant to see, and the wording that its messages share."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+
+_QUIET = threading.Lock()
 
 
 class InputError(ValueError):
@@ -20,3 +25,17 @@ def brief(error: BaseException) -> str:
     """Another library's error on one line."""
     text = " ".join(str(getattr(error, "message", error)).split()) or type(error).__name__
     return text if len(text) <= 300 else f"{text[:150]} ... {text[-150:]}"
+
+
+def check_utf8(text: str) -> str:
+    """A name in another encoding could not be written into results, or reach TensorFlow."""
+    if not text.isascii() and text.encode(errors="replace").decode() != text:
+        raise InputError(f"The name {text!a} is not UTF-8. Rename it.")
+    return text
+
+
+@contextlib.contextmanager
+def without_warnings() -> Iterator[None]:
+    """Threads that overlap in `catch_warnings` would leave every warning off for good."""
+    with _QUIET, warnings.catch_warnings(action="ignore"):
+        yield

@@ -14,7 +14,7 @@ import uuid
 from collections.abc import Iterator
 from typing import IO, Any
 
-from tfpipe.errors import InputError
+from tfpipe.errors import InputError, check_utf8
 
 
 def is_remote(path: str) -> bool:
@@ -40,7 +40,7 @@ def _as_os_errors() -> Iterator[None]:
 
 
 def absolute(path: str) -> str:
-    return path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+    return check_utf8(path if is_remote(path) else os.path.abspath(os.path.expanduser(path)))
 
 
 def join(folder: str, path: str) -> str:
@@ -107,12 +107,34 @@ def version(path: str) -> tuple[int, ...]:
     return local.st_size, local.st_mtime_ns, local.st_ctime_ns
 
 
+def identity(path: str) -> Any:
+    """The same for every name of one file, through links too. None if it is missing."""
+    if is_remote(path):
+        scheme, _, rest = path.partition("://")
+        return scheme, os.path.normpath(rest)
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
 def read(path: str) -> bytes:
     if not is_remote(path):
         with open(path, "rb") as local:
             return local.read()
     with _as_os_errors(), _gfile().GFile(path, "rb") as remote:
         return bytes(remote.read())
+
+
+def chunks(path: str) -> Iterator[bytes]:
+    """For a file that may not fit in memory."""
+    with contextlib.ExitStack() as stack:
+        if is_remote(path):
+            stack.enter_context(_as_os_errors())
+        file = stack.enter_context((_gfile().GFile if is_remote(path) else open)(path, "rb"))
+        while chunk := file.read(2**24):
+            yield chunk
 
 
 def reading(path: str) -> IO[bytes]:
@@ -156,10 +178,10 @@ def without_wildcards(folder: str) -> Iterator[str]:
 
 
 def read_json(path: str) -> Any:
-    """None if the file is missing, or was cut short on a file system with no atomic write."""
+    """None if the file is missing, or holds no JSON, as when it was cut short."""
     try:
         return json.loads(read(path))
-    except (FileNotFoundError, json.JSONDecodeError):
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError):
         return None
 
 
@@ -192,16 +214,31 @@ def write(path: str, content: bytes | str) -> None:
 
 
 def write_json(path: str, value: Any) -> None:
-    write(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+    write(path, as_json(value))
 
 
-def remove(path: str) -> None:
-    """Removes a file or a folder, if it is there."""
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=2, allow_nan=False) + "\n"
+
+
+def move(local: str, path: str) -> None:
+    """Puts a whole local file in its place."""
+    if not is_remote(path):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with contextlib.suppress(OSError):  # As from another file system.
+            return os.replace(local, path)
+    with open(local, "rb") as source, writing(path) as target:
+        shutil.copyfileobj(source, target, 2**24)
+
+
+def remove(path: str, *, up_to: str) -> None:
+    """Removes one file, if it is there, and the folders below `up_to` that this leaves empty."""
+    if is_remote(path):
+        with contextlib.suppress(FileNotFoundError), _as_os_errors():
+            _gfile().remove(path)
+        return
     with contextlib.suppress(FileNotFoundError):
-        if is_remote(path):
-            with _as_os_errors():
-                (_gfile().rmtree if is_folder(path) else _gfile().remove)(path)
-        elif os.path.isdir(path):
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            os.remove(path)
+        os.remove(path)
+    with contextlib.suppress(OSError):
+        while (path := os.path.dirname(path)).startswith(os.path.join(up_to, "")):
+            os.rmdir(path)

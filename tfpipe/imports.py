@@ -1,23 +1,38 @@
 """The user's own code, named as `module` or `module:attribute`. A module may be a `.py` file."""
 
+import ast
+import contextlib
 import functools
 import hashlib
 import importlib
+import importlib.util
 import inspect
 import os
 import re
+import site
 import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from tfpipe.errors import InputError, brief
 
+# Where the libraries are, which a user installs and does not edit.
+_LIBRARIES = (
+    *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    os.path.dirname(__file__) + os.sep,
+)
 
-def load(name: str) -> Any:
+
+def load(name: str, folders: Sequence[str] = ()) -> Any:
     module, attribute = split(name)
     try:
-        found = _import_file(module) if module.endswith(".py") else _import(module, os.getcwd())
+        is_file = module.endswith(".py")
+        found = _import_file(module) if is_file else _import(module, [*folders, os.getcwd()])
         return functools.reduce(getattr, attribute.split("."), found) if attribute else found
     except Exception as error:
         raise InputError(f"Cannot import {name}: {brief(error)}") from error
@@ -29,28 +44,63 @@ def split(name: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else (name, "")
 
 
-def _import(module: str, folder: str) -> ModuleType:
-    """Looks in `folder` last, so that a file there cannot stand in for a library."""
-    sys.path.append(folder)
+def _import(module: str, folders: list[str]) -> ModuleType:
+    """Looks in `folders` last, so that a file there cannot stand in for a library."""
+    sys.path.extend(folders)
     importlib.invalidate_caches()
     try:
         return importlib.import_module(module)
     finally:
         sys.path.reverse()
-        sys.path.remove(folder)
+        for folder in folders:
+            sys.path.remove(folder)
         sys.path.reverse()
 
 
 def _import_file(given: str) -> ModuleType:
     path = Path(given).expanduser().resolve(strict=True)
-    module = _import(path.stem, str(path.parent))
+    module = _import(path.stem, [str(path.parent)])
     if Path(getattr(module, "__file__", None) or "").resolve() != path:
         raise ImportError(f"another module is named {path.stem}; rename the file")
     return module
 
 
-def source_digest(name: str) -> str:
-    """Changes when the named module is edited, or the one that defines the function."""
-    modules = [load(split(name)[0]), inspect.getmodule(load(name))]
-    paths = [path for module in modules if (path := getattr(module, "__file__", None))]
-    return hashlib.sha256(b"".join(Path(path).read_bytes() for path in paths)).hexdigest()
+def folders_of(names: Iterable[str]) -> list[str]:
+    """Where those of the modules were found that are imported, and are not installed."""
+    folders = []
+    for module in (split(name)[0] for name in names):
+        if (path := _file_of(sys.modules.get(module))) and not str(path).startswith(_LIBRARIES):
+            folders.append(str(path.parents[module.count(".") + (path.stem == "__init__")]))
+    return list(dict.fromkeys(folders))
+
+
+def source_digest(names: Iterable[str], *, with_imports: bool) -> str:
+    """Changes when a named module is edited, or the one that defines its function.
+
+    `with_imports` adds the user's own modules that those import, at any depth.
+    """
+    found = ((load(split(name)[0]), inspect.getmodule(load(name))) for name in names)
+    waiting, sources = [module for pair in found for module in pair], {}
+    while waiting:
+        if (path := _file_of(module := waiting.pop())) and path not in sources:
+            sources[path] = path.read_bytes() if path.is_file() else b""
+            if with_imports and not str(path).startswith(_LIBRARIES):
+                with contextlib.suppress(SyntaxError, ValueError, ImportError):  # Compiled code.
+                    waiting += map(sys.modules.get, _imported(sources[path], module))
+    return hashlib.sha256(repr(sorted(sources.values())).encode()).hexdigest()
+
+
+def _file_of(module: ModuleType | None) -> Path | None:
+    return Path(path) if (path := getattr(module, "__file__", None)) else None
+
+
+def _imported(source: bytes, module: Any) -> Iterator[str]:
+    """The names of what it imports anywhere, and of the packages above those."""
+    for node in ast.walk(ast.parse(source)):
+        start = ""
+        if isinstance(node, ast.ImportFrom):
+            relative = "." * node.level + (node.module or "")
+            start = importlib.util.resolve_name(relative, module.__package__) + "."
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            parts = (start + alias.name).split(".")
+            yield from (".".join(parts[: end + 1]) for end in range(len(parts)))

@@ -15,17 +15,15 @@ start_tensorflow(one_thread_a_step=stage != "plain")
 import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
-from tfpipe.data.cache import Cache  # noqa: E402
-from tfpipe.data.feed import canvases_of  # noqa: E402
+from tfpipe.config.commands import EvaluateOptions  # noqa: E402
 from tfpipe.engine.devices import Devices  # noqa: E402
 from tfpipe.engine.plan import make_plan  # noqa: E402
 from tfpipe.engine.viewer import Viewer  # noqa: E402
-from tfpipe.settings import Settings  # noqa: E402
 
 devices = Devices("CPU")
-plan = make_plan(Settings(**task), labelled=False)
-member, views = plan.members[0], plan.settings.policy.views
-size = devices.best_batch_size(plan.view_pixels, len(views))
+plan = make_plan(EvaluateOptions.of(task), labelled=False)
+prepared, views = plan.pipeline.models[0], plan.pipeline.policy.views
+size = devices.best_batch_size(plan.pipeline.view_pixels, len(views))
 
 
 def on_every_core(call, count):
@@ -35,11 +33,11 @@ def on_every_core(call, count):
 
 
 def model_input(images):
-    return tf.random.normal([images * len(views), *member.canvas.input_size, 3])
+    return tf.random.normal([images * len(views), *prepared.canvas.input_size, 3])
 
 
 def model():
-    forward = tf.function(member.network.forward(devices.best_precision(), None), autograph=False)
+    forward = tf.function(prepared.runtime.forward(devices.best_precision(), None), autograph=False)
     images = model_input(size)
     return on_every_core(lambda: forward(images), size)
 
@@ -52,16 +50,13 @@ def plain():
 
 def warp():
     batch = tf.nest.map_structure(tf.constant, next(plan.batches(plan.feed(), plan.indices, size)))
-    viewer = Viewer(plan.inputs, 0, jit=True)
-    arguments = (batch, views, member.canvas, member.normalization)
+    viewer = Viewer(plan.pipeline.inputs, 0, jit=True)
+    arguments = (batch, views, prepared.canvas, prepared.normalization)
     return on_every_core(lambda: viewer(*arguments), size * len(views))
 
 
 def decode(cache_dir=None):
-    feed, indices = plan.feed(), np.arange(len(plan.source))
-    if cache_dir:
-        canvases = canvases_of(plan.inputs)
-        feed.cache = Cache(cache_dir, plan.source, canvases, ignore_exif=False, note=lambda _: None)
+    feed, indices = plan.feed(cache_dir, lambda note: None), np.arange(len(plan.source))
     return steady_rate(lambda: sum(1 for _ in feed.batches(indices, 32)), len(indices))
 
 

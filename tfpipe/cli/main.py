@@ -1,25 +1,15 @@
-"""`tfpipe COMMAND FLAGS`. A command is a module here with `OPTIONS` and `run(keywords)`."""
+"""`tfpipe COMMAND FLAGS`."""
 
-import importlib
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tfpipe import __version__
+import tfpipe
 from tfpipe.cli import flags, process
+from tfpipe.cli.commands import COMMANDS
 from tfpipe.errors import InputError, suggestion
 from tfpipe.report.progress import printable
 
-COMMANDS = {
-    "evaluate": "Score a model on labelled images, with test-time augmentation.",
-    "predict": "Predict images that have no labels.",
-    "preview": "Draw each view of a few images, as the model gets them.",
-    "export": "Write one SavedModel with the preprocessing, views and merge inside.",
-    "pack": "Write a data set as sharded TFRecords.",
-    "analyze": "Find which views are worth their cost.",
-    "pseudo-label": "Label images with a model, and retrain on them.",
-    "study": "Measure augmentations for training.",
-}
 _HELP = {"-h", "-help", "--help", "--helpfull"}
 
 
@@ -44,17 +34,23 @@ def execute(arguments: Sequence[str]) -> int:
 
 def _dispatch(arguments: Sequence[str]) -> int:
     if not arguments or arguments[0] in _HELP:
-        listed = "\n".join(f"  {name:14}{purpose}" for name, purpose in COMMANDS.items())
+        listed = "\n".join(f"  {name:14}{one.purpose}" for name, one in COMMANDS.items())
         print(f"Usage: tfpipe COMMAND [--flagfile=FILE] [FLAGS]\n\n{listed}")
         return 0 if arguments else 2
     name, *rest = arguments
     if name == "--version":
-        print(__version__)
+        print(tfpipe.__version__)
         return 0
     if name not in COMMANDS:
         raise InputError(f"There is no command {name!r}.{suggestion(name, COMMANDS)}")
-    command = importlib.import_module(f"tfpipe.cli.{name.replace('-', '_')}")
+    command = COMMANDS[name]
     if _HELP.intersection(rest):
-        print(f"tfpipe {name}: {COMMANDS[name]}\n\n{flags.describe(command.OPTIONS)}")
+        print(f"tfpipe {name}: {command.purpose}\n\n{flags.describe(command.options)}")
         return 0
-    return int(command.run(flags.parse(rest, command.OPTIONS)))
+    keywords = flags.parse(rest, command.options)
+    for either in map(str.split, command.required):
+        if not any(map(keywords.get, either)):
+            raise InputError(f"--{' or --'.join(either)} is missing. --help lists the flags.")
+    process.start_tensorflow(one_thread_a_step=command.is_scoring(keywords))
+    unreadable = command.conclude(getattr(tfpipe, name.replace("-", "_"))(**keywords))
+    return 3 if unreadable > keywords.get("max_unreadable", 0) else 0

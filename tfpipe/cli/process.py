@@ -1,5 +1,6 @@
 """Process-wide choices, which the command line may make and a library call must not."""
 
+import contextlib
 import gc
 import logging
 import os
@@ -34,8 +35,10 @@ def start_tensorflow(*, one_thread_a_step: bool) -> None:
         for name in ("tensorflow", "absl"):
             logging.getLogger(name).setLevel(logging.ERROR)
     if one_thread_a_step:
-        # A step on each core is faster than one step across the cores.
-        tf.config.threading.set_intra_op_parallelism_threads(1)
+        # A step on each core is faster than one step across the cores. A caller that has run
+        # TensorFlow already has made its own choice.
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(1)
 
 
 class Terminated(SystemExit):

@@ -6,39 +6,21 @@ fails on everything else, which then goes to Pillow.
 
 import functools
 import io
-import threading
-import warnings
 
 import numpy as np
 import tensorflow as tf
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
+
+from tfpipe.data import exif
+from tfpipe.errors import without_warnings
 
 MAX_PIXELS = 170_000_000
 
-# An EXIF entry, in either byte order, with an orientation from 2 to 8. In RE2, \C is any byte.
-_TURNED = (
-    r"\C*(\x01\x12\x00\x03\x00\x00\x00\x01\x00[\x02-\x08]"
-    r"|\x12\x01\x03\x00\x01\x00\x00\x00[\x02-\x08]\x00"
-    r"|\x01\x12\x00\x04\x00\x00\x00\x01\x00\x00\x00[\x02-\x08]"
-    r"|\x12\x01\x04\x00\x01\x00\x00\x00[\x02-\x08]\x00"
-    r"|tiff:Orientation(=\x22|>)[2-8]|Raw profile type exif)\C*"
-)
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"mif1", b"msf1")
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-# Threads that overlap in `catch_warnings` would leave every warning off for good.
-_QUIET = threading.Lock()
 
 
 def decode_in_graph(content: tf.Tensor, *, ignore_exif: bool) -> tf.Tensor:
-    upright = True if ignore_exif else ~tf.strings.regex_full_match(content, _TURNED)
+    upright = True if ignore_exif else ~exif.may_be_turned(content)
 
     def jpeg() -> tf.Tensor:
         height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(content, tf.int64))
@@ -61,14 +43,19 @@ def _only_if(condition: tf.Tensor, content: tf.Tensor) -> tf.Tensor:
     return tf.reshape(content, tf.ones([1], tf.int32) * tf.cast(condition, tf.int32))[0]
 
 
-def open_image(content: bytes, *, ignore_exif: bool) -> Image.Image:
-    """Raises ValueError with the reason why the image cannot be read."""
+def open_image(content: bytes, *, ignore_exif: bool, side: int | None = None) -> Image.Image:
+    """Raises ValueError with the reason why the image cannot be read.
+
+    With `side`, a JPEG may be decoded at down to an eighth of its size, but no smaller than that.
+    """
     try:
         image = _opened(content)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         if image.format == "PNG":  # `load` skips the checksums, and would decode a zeroed tail.
             _opened(content).verify()
+        if side:
+            image.draft("RGB", (side, side))
         image.load()
     except Image.DecompressionBombError:
         raise ValueError(f"more than the limit of {MAX_PIXELS:,} pixels") from None
@@ -78,11 +65,11 @@ def open_image(content: bytes, *, ignore_exif: bool) -> Image.Image:
         raise ValueError("not an image of a known kind" if content else "empty file") from None
     except Exception as error:  # Pillow's plugins raise many types on a damaged file.
         raise ValueError(f"damaged image: {error}") from None
-    return image if ignore_exif else turned_upright(image)
+    return image if ignore_exif else exif.upright_image(image)
 
 
 def _opened(content: bytes) -> Image.Image:
-    with _QUIET, warnings.catch_warnings(action="ignore"):
+    with without_warnings():
         return Image.open(io.BytesIO(content), formats=_formats())
 
 
@@ -94,22 +81,8 @@ def _formats() -> list[str]:
     return [name for name in Image.ID if name != "EPS"]
 
 
-def turned_upright(image: Image.Image) -> Image.Image:
-    """`ImageOps.exif_transpose` also rewrites the other tags, and fails on a camera's odd ones."""
-    try:
-        with _QUIET, warnings.catch_warnings(action="ignore"):
-            turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Damaged metadata leaves the pixels good.
-        return image
-    if turn is None:
-        return image
-    turned = image.transpose(turn)
-    turned.format = image.format
-    return turned
-
-
-def decode_with_pillow(content: bytes, *, ignore_exif: bool) -> np.ndarray:
-    return as_rgb(open_image(content, ignore_exif=ignore_exif))
+def decode_with_pillow(content: bytes, *, ignore_exif: bool, side: int | None = None) -> np.ndarray:
+    return as_rgb(open_image(content, ignore_exif=ignore_exif, side=side))
 
 
 def as_rgb(image: Image.Image) -> np.ndarray:

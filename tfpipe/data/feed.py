@@ -7,16 +7,15 @@ it cannot read, and the missing indices say which images those were.
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.data.cache import Cache
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.decode import decode_in_graph, decode_with_pillow
 from tfpipe.data.host_views import Input
-from tfpipe.data.source import Source, untraced
+from tfpipe.data.source import NO_SUCH_FILE, Source, unreadable_because, untraced
 from tfpipe.errors import InputError, brief
 from tfpipe.host import cores
 from tfpipe.views.draws import Draws
@@ -30,12 +29,21 @@ def canvases_of(inputs: Sequence[Input]) -> list[Canvas]:
     return list(dict.fromkeys(one.canvas for one in inputs))
 
 
+class Cache(Protocol):
+    def read(self, indices: np.ndarray) -> tf.data.Dataset | None: ...
+
+    def announce(self, count: int) -> None: ...
+
+    def add(self, index: np.ndarray, canvases: Sequence[np.ndarray]) -> None: ...
+
+    def flush(self) -> None: ...
+
+
 @dataclasses.dataclass
 class Feed:
     source: Source
     inputs: Sequence[Input]
     seed: int = 0
-    ignore_exif: bool = False
     cache: Cache | None = None
     unreadable: dict[int, str] = dataclasses.field(default_factory=dict)
 
@@ -49,9 +57,12 @@ class Feed:
         if not self.source.is_encoded:
             yield from self._run(self._from_memory(indices), size)
             return
+        # A file that arrives now is in no fingerprint, so it waits for the next run.
+        absent = self.source.missing(indices)
+        self.unreadable |= dict.fromkeys(absent.tolist(), NO_SUCH_FILE)
         missing = np.zeros(len(self.source), bool)
-        missing[indices] = True
-        cached = self.cache.read(indices) if self.cache else None
+        missing[indices], missing[absent] = True, False
+        cached = self.cache.read(np.flatnonzero(missing)) if self.cache else None
         for batch in self._run(cached, size) if cached is not None else ():
             missing[batch["index"]] = False
             yield batch
@@ -89,7 +100,7 @@ class Feed:
         return tf.function(prepare, specs, autograph=False)
 
     def _from_memory(self, indices: np.ndarray) -> tf.data.Dataset:
-        elements = self.source.elements(indices)
+        elements = self.source.read(indices)
         shape = elements.element_spec["item"].shape
         for canvas in self._canvases:
             if shape[-1] != canvas.channels and {shape[-1], canvas.channels} != {1, 3}:
@@ -104,9 +115,11 @@ class Feed:
     def _from_graph(self, indices: np.ndarray) -> tf.data.Dataset:
         def decode(element: Element) -> Element:
             content = self.source.content(element["item"])
-            return self._painted(element, decode_in_graph(content, ignore_exif=self.ignore_exif))
+            return self._painted(
+                element, decode_in_graph(content, ignore_exif=self.source.ignore_exif)
+            )
 
-        return self._map(self.source.elements(indices), decode).ignore_errors()
+        return self._map(self.source.read(indices), decode).ignore_errors()
 
     def _from_pillow(self, indices: np.ndarray) -> tf.data.Dataset:
         def decode(element: Element) -> Element:
@@ -114,18 +127,16 @@ class Feed:
             image = tf.numpy_function(self._decode_or_record, arguments, tf.uint8)
             return {**element, "item": tf.ensure_shape(image, [None, None, 3])}
 
-        decoded = self._map(self.source.elements(indices), decode)
+        decoded = self._map(self.source.read(indices), decode)
         readable = decoded.filter(untraced(lambda element: tf.size(element["item"]) > 0))
         return self._map(readable, lambda element: self._painted(element, element["item"]))
 
     def _decode_or_record(self, index: int, item: Any) -> np.ndarray:
         try:
             content = self.source.content_on_host(np.asarray(item, object).item())
-            image = decode_with_pillow(content, ignore_exif=self.ignore_exif)
-        except FileNotFoundError:
-            self.unreadable[int(index)] = "no such file"
+            image = decode_with_pillow(content, ignore_exif=self.source.ignore_exif)
         except (OSError, ValueError) as error:
-            self.unreadable[int(index)] = getattr(error, "strerror", None) or brief(error)
+            self.unreadable[int(index)] = unreadable_because(error)
         else:
             name = self.source.ids[index]
             self._faults += filter(None, (_misfit(name, image.shape, c) for c in self._canvases))

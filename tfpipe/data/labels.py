@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe.config.options import as_truth
 from tfpipe.data.class_names import (
     Spellings,
     loose,
@@ -16,11 +17,8 @@ from tfpipe.data.class_names import (
     plain_number,
     whole_number,
 )
-from tfpipe.data.class_names import read_class_names as read_class_names
-from tfpipe.data.class_names import short_names as short_names
 from tfpipe.data.source import Column, Source
 from tfpipe.errors import InputError, suggestion
-from tfpipe.options import as_truth
 
 # From a label to the name of an example that has it, for messages.
 Owner = Callable[[Any], str]

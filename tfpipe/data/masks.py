@@ -38,14 +38,20 @@ def read_mask(path: str, *, ignore_exif: bool) -> np.ndarray:
     return mask.astype(np.int32)
 
 
-def write_mask(path: str, classes: np.ndarray, count: int) -> None:
+def mask_name(id_: str) -> str:
+    """The id with `.png` added, kept inside `masks/` even if the id starts with / or has `..`."""
+    parts = ["__" if part == ".." else part for part in id_.split("/") if part not in ("", ".")]
+    return "/".join(["masks", *parts]) + ".png"
+
+
+def encode_mask(classes: np.ndarray, count: int) -> bytes:
     """A PNG with a palette, or with 16-bit grey for more than 256 classes."""
     image = Image.fromarray(classes.astype(np.uint8 if count <= 256 else np.uint16))
     if count <= 256:
         image.putpalette(palette().tobytes())
     content = io.BytesIO()
     image.save(content, "PNG")
-    files.write(path, content.getvalue())
+    return content.getvalue()
 
 
 def palette() -> np.ndarray:

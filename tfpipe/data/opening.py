@@ -1,63 +1,54 @@
-"""From what the user gave as data to its manifest, and to the indices that a run uses."""
+"""The table of sources: from what the user gave as data to its manifest."""
 
-import os
+import dataclasses
+from typing import Protocol
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe import demo, files
-from tfpipe.data import folders, manifest, memory, records, table
-from tfpipe.data.source import Source
+from tfpipe.config.layers import DataOptions
+from tfpipe.data.source import OwnFiles, Request, Source
+from tfpipe.data.sources import arrays, folders, pack, records, stream, table
 from tfpipe.errors import InputError
-from tfpipe.settings import DataSettings
-
-_TABLES = (".csv", ".tsv", ".txt")
 
 
-def open_source(settings: DataSettings, *, labelled: bool, limit: int | None = None) -> Source:
-    source = _open(settings, labelled, limit)
-    if settings.group_by and not source.groups:
+class SourceModule(Protocol):
+    def takes(self, request: Request) -> bool: ...
+
+    def open_source(self, request: Request) -> Source: ...
+
+
+# The first that takes the data opens it.
+SOURCES: tuple[SourceModule, ...] = (stream, arrays, pack, table, folders, records)
+
+
+def open_source(
+    options: DataOptions,
+    *,
+    labelled: bool,
+    own_files: OwnFiles = lambda folder, names: set(),
+    all_columns: bool = False,
+) -> Source:
+    if options.data is None:
+        raise InputError("--data is missing: give class folders, a CSV, a pack or a TFRecord glob.")
+    if isinstance(options.data, str) and options.data == demo.ADDRESS:
+        options = dataclasses.replace(options, data=demo.images())
+    request = Request(options, labelled, own_files, all_columns)
+    if isinstance(options.data, str):
+        _check_path(options.data, request.paths)
+    source = next(kind for kind in SOURCES if kind.takes(request)).open_source(request)
+    if options.group_by and not source.groups:
         raise InputError("--group_by needs a CSV, a pack or TFRecords as --data.")
+    source.ignore_exif = options.ignore_exif
     return source
 
 
-def column_names(settings: DataSettings) -> list[str]:
-    """The columns of a table or a pack, which `group_by` may name."""
-    if manifest.is_pack(settings.data):
-        return manifest.column_names(settings.data)
-    is_table = settings.data.lower().endswith(_TABLES) and not files.is_folder(settings.data)
-    return table.column_names(settings.data, settings) if is_table else []
-
-
-def _open(settings: DataSettings, labelled: bool, limit: int | None) -> Source:
-    data = settings.data
-    if data is None:
-        raise InputError("--data is missing: give class folders, a CSV, a pack or a TFRecord glob.")
-    if isinstance(data, tf.data.Dataset):
-        return memory.read_dataset(data, labelled=labelled, limit=limit)
-    if not isinstance(data, str):
-        return memory.read_arrays(data, labelled=labelled)
-    if data == demo.ADDRESS:
-        data = demo.images()
-    found = files.glob(data)
-    if not found:
+def _check_path(data: str, matches: list[str]) -> None:
+    if not matches:
         raise InputError(f"There is nothing at --data={data}.")
-    if manifest.is_pack(data):
-        return manifest.read_pack(data.rstrip("/"), None, settings, labelled=labelled)
-    if files.is_folder(data):
-        if files.glob(files.join(data, f"00000-{'?' * 16}.tfrecord")):
-            raise InputError(f"{data} is a pack without its pack.json. Pack the data again.")
-        return folders.read_class_folders(data) if labelled else folders.read_unlabelled(data)
-    if data.lower().endswith(_TABLES):
-        return table.read_table(data, settings, labelled=labelled)
-    if data.lower().endswith((".xlsx", ".xls", ".ods", ".zip", ".tar", ".tar.gz", ".tgz")):
+    endings = (".xlsx", ".xls", ".ods", ".zip", ".tar", ".tar.gz", ".tgz")
+    if data.lower().endswith(endings) and not files.is_folder(data):
         raise InputError(f"--data cannot be {data}: save a table as CSV, and unpack an archive.")
-    if not labelled and found == [data] and "record" not in data.rpartition("/")[2].lower():
-        return folders.read_unlabelled(data)
-    parent, *others = {os.path.dirname(path) for path in found}
-    if not others and manifest.is_pack(parent):
-        return manifest.read_pack(parent, found, settings, labelled=labelled)
-    return records.read_records(found, settings, labelled=labelled)
 
 
 def sample(count: int, size: int | None, classes: np.ndarray | None, seed: int) -> np.ndarray:

@@ -1,20 +1,25 @@
-"""The manifest of a data set: each example's index, id, label and place."""
+"""The Source seam: a data set's manifest, and how its images are read. See `sources/`."""
 
 import array
 import dataclasses
+import functools
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfpipe import files
+from tfpipe.config.layers import DataOptions
+from tfpipe.errors import brief
 
 TEXT = np.dtypes.StringDType()
-_CHUNK = 1024
+MOST_CHANNELS = 4
+NO_SUCH_FILE = "no such file"
+# From a folder and its listing to the files under it that tfpipe wrote.
+OwnFiles = Callable[[str, Iterable[str]], set[str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +43,32 @@ class ColumnBuilder:
         return Column(list(self._values), np.array(self._codes, np.int32))
 
 
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a source is opened from. With `all_columns`, `groups` gets every column that it can."""
+
+    options: DataOptions
+    labelled: bool
+    own_files: OwnFiles
+    all_columns: bool
+
+    @property
+    def data(self) -> Any:
+        return self.options.data
+
+    @functools.cached_property
+    def paths(self) -> list[str]:
+        """What the data's path or glob matches."""
+        return files.glob(self.data)
+
+
+@dataclasses.dataclass(frozen=True)
+class Content:
+    index: int
+    image: Any  # Encoded bytes; or pixels, from a source that is not encoded.
+    fault: str = ""  # Why there is none.
+
+
 @dataclasses.dataclass(kw_only=True)
 class Source:
     """`stamps` has a number for each image that changes when the image does.
@@ -51,38 +82,17 @@ class Source:
     labels: dict[str, Column] | np.ndarray | None = None
     groups: dict[str, Column] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
+    ignore_exif: bool = False
 
-    dtype = tf.uint8
     is_encoded = True
-    is_stream = False
+    is_stream = False  # It has no manifest, and cannot be read again.
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def name_of(self, index: int) -> str:
-        """For messages."""
-        return str(self.ids[index]) if self.is_encoded else f"image {index}"
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.stamps.tobytes())
-        columns = [*self.groups.items()]
-        if isinstance(self.labels, dict):
-            columns += self.labels.items()
-        elif self.labels is not None:
-            digest.update(self.labels.tobytes())
-        for name, column in columns:
-            digest.update(repr((name, column.values)).encode() + column.codes.tobytes())
-        return digest.hexdigest()
-
-    def elements(self, indices: np.ndarray) -> tf.data.Dataset:
+    def read(self, indices: np.ndarray) -> tf.data.Dataset:
         """{"index", "item"} for the sorted indices. An item is an image, or leads to one."""
         raise NotImplementedError
-
-    def image_size(self) -> tuple[int | None, ...]:
-        """The height and width that all images have, where that is known."""
-        if self.is_encoded:
-            return None, None
-        return tuple(self.elements(np.arange(1)).element_spec["item"].shape[:2])
 
     def content(self, item: tf.Tensor) -> tf.Tensor:
         """An item's encoded image, in the graph."""
@@ -91,33 +101,79 @@ class Source:
     def content_on_host(self, item: bytes) -> bytes:
         return item
 
+    def contents(self, indices: np.ndarray) -> Iterator[Content]:
+        """Those images that can be read again, without the graph. Sorted indices stay in order."""
+        return iter(())
 
-class FileSource(Source):
-    """Images in files; an id is a path relative to `root`."""
+    def is_near(self, indices: np.ndarray) -> np.ndarray:
+        """Which images `contents` reaches quickly."""
+        return np.ones(len(indices), bool)
 
-    def elements(self, indices: np.ndarray) -> tf.data.Dataset:
-        def paths(chunk: np.ndarray) -> np.ndarray:
-            return np.array(
-                [files.join(self.root, id_).encode() for id_ in self.ids[chunk]], object
-            )
+    def missing(self, indices: np.ndarray) -> np.ndarray:
+        """Those that were not there when the source was opened. No stamp covers their pixels."""
+        return indices[:0]
 
-        return in_chunks(indices, paths, tf.TensorSpec([], tf.string), _CHUNK)
+    def is_unchanged(self, indices: np.ndarray) -> np.ndarray:
+        """Which images still have their stamps."""
+        return np.ones(len(indices), bool)
 
-    def content(self, item: tf.Tensor) -> tf.Tensor:
-        return tf.io.read_file(item)
+    def file_of(self, index: int) -> str | None:
+        """The image's path, if it has a file of its own."""
+        return None
 
-    def content_on_host(self, item: bytes) -> bytes:
-        return files.read(item.decode())
+    def input_files(self) -> Iterator[str]:
+        return iter(())
+
+    def ids_of(self, indices: np.ndarray) -> np.ndarray:
+        """Of sorted indices."""
+        return self.ids if len(indices) == len(self) else self.ids[indices]
+
+    def name_of(self, index: int) -> str:
+        """For messages."""
+        return str(self.ids[index]) if self.is_encoded else f"image {index}"
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(self.stamps.tobytes())
+        digest.update(repr(self.ids[self.missing(np.arange(len(self)))].tolist()).encode())
+        columns = [*self.groups.items()]
+        if isinstance(self.labels, dict):
+            columns += self.labels.items()
+        elif self.labels is not None:
+            digest.update(repr((self.labels.dtype, self.labels.shape)).encode())
+            digest.update(self.labels.tobytes())
+        for name, column in columns:
+            digest.update(repr((name, column.values, column.from_folders)).encode())
+            digest.update(column.codes.tobytes())
+        return digest.hexdigest()
+
+    @functools.cached_property
+    def image_spec(self) -> tf.TensorSpec:
+        """Of a decoded image, as far as it is known."""
+        if self.is_encoded:
+            return tf.TensorSpec([None, None, 3], tf.uint8)
+        return self.read(np.arange(1)).element_spec["item"]
+
+
+def unreadable_because(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError):
+        return NO_SUCH_FILE
+    return getattr(error, "strerror", None) or brief(error)
 
 
 def in_chunks(
-    indices: np.ndarray, fetch: Callable[[np.ndarray], Any], item: tf.TensorSpec, size: int
+    indices: np.ndarray,
+    fetch: Callable[[np.ndarray], tuple[np.ndarray, Any]],
+    item: tf.TensorSpec,
+    size: int,
+    in_flight: int | None = None,
 ) -> tf.data.Dataset:
-    """Elements whose items `fetch` gives a chunk at a time, so the graph never holds them all."""
+    """Elements that come a chunk at a time, so that the graph never holds them all.
+
+    `fetch` gives those of a chunk's indices that it has, and their items.
+    """
 
     def load(start: int) -> tuple[np.ndarray, Any]:
-        chunk = indices[start : start + size]
-        return chunk.astype(np.int32), fetch(chunk)
+        return fetch(indices[start : start + size].astype(np.int32))
 
     def chunk_at(start: tf.Tensor) -> dict[str, tf.Tensor]:
         index, items = tf.numpy_function(load, [start], [tf.int32, item.dtype])
@@ -125,7 +181,7 @@ def in_chunks(
         items.set_shape([None, *item.shape])
         return {"index": index, "item": items}
 
-    return tf.data.Dataset.range(0, len(indices), size).map(untraced(chunk_at)).unbatch()
+    return tf.data.Dataset.range(0, len(indices), size).map(untraced(chunk_at), in_flight).unbatch()
 
 
 def untraced(function: Any) -> Any:
@@ -142,16 +198,3 @@ def compact(texts: Iterable[str]) -> np.ndarray:
 
 def stamp(*facts: Any) -> int:
     return int.from_bytes(hashlib.blake2b(repr(facts).encode(), digest_size=8).digest())
-
-
-def file_stamps(root: str, ids: Sequence[str] | np.ndarray) -> np.ndarray:
-    """Zero for a missing file."""
-
-    def stamp_of(id_: str) -> int:
-        version = files.version(files.join(root, id_))
-        return stamp(id_, version) if version else 0
-
-    if not files.is_remote(root):
-        return np.fromiter(map(stamp_of, ids), np.uint64, len(ids))
-    with ThreadPoolExecutor(64) as pool:  # Each one is a request to a server.
-        return np.fromiter(pool.map(stamp_of, ids), np.uint64, len(ids))

@@ -7,31 +7,43 @@ wait on the host until they fill a batch for their next view, so every step has 
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfpipe.data.feed import Batch
+from tfpipe.data.source import Source
 from tfpipe.engine.devices import Devices
-from tfpipe.engine.plan import Plan
-from tfpipe.engine.scorer import Scorer, concatenate, take
-from tfpipe.engine.step import Step, named
+from tfpipe.engine.scorer import Scorer, check_sound
+from tfpipe.engine.step import Step
 from tfpipe.errors import InputError
-from tfpipe.metrics import statistics
-from tfpipe.metrics.merge import TINY
-from tfpipe.metrics.task import Rows, Scores
+from tfpipe.store.scores import ModelScores, Scores, concatenate, take
+from tfpipe.tasks import statistics
+from tfpipe.tasks.merge import TINY
+from tfpipe.tasks.task import Rows
 from tfpipe.views.steps import IDENTITY
 
 _STRICTNESS = 3.5
 _NOT_AUDITED = -1
 
 
+class _Stage(NamedTuple):
+    """What one more view gives."""
+
+    sound: Any
+    total: Any  # The weighted sum of the views' probabilities so far.
+    settled: Any
+    tta: dict[str, Any]
+    baseline: dict[str, Any]
+
+
 class AdaptiveScorer(Scorer):
-    def __init__(self, plan: Plan, step: Step, devices: Devices, size: int) -> None:
-        policy = plan.settings.policy
-        self._member = plan.members[0]
-        if len({view.input_size(self._member.canvas.input_size) for view in policy.views}) > 1:
+    def __init__(self, step: Step, devices: Devices, size: int, audited: np.ndarray) -> None:
+        """`audited` is from `audit_sample`."""
+        policy = step.pipeline.policy
+        self._model = step.pipeline.models[0]
+        if len({view.input_size(self._model.canvas.input_size) for view in policy.views}) > 1:
             raise InputError("--adaptive needs views of one input size.")
         # Identity goes first, so that every image has its baseline; then the heaviest.
         order = sorted(
@@ -39,37 +51,33 @@ class AdaptiveScorer(Scorer):
         )
         self._views = [view for view, _ in order]
         self._weights = np.array([weight for _, weight in order], np.float32)
-        self._audited = _audit_sample(plan)
+        self._audited = audited
         self._update = tf.function(self._updated, jit_compile=True, autograph=False)
-        super().__init__(plan, step, devices, size)
+        super().__init__(step, devices, size)
 
-    def _on_device(self, batch: Batch) -> Scores:
-        member = self._member
+    def _on_device(self, batch: Batch) -> _Stage:
+        model = self._model
         branches = [
-            lambda view=view: self.step.viewer(batch, (view,), member.canvas, member.normalization)
+            lambda view=view: self.step.viewer(batch, (view,), model.canvas, model.normalization)
             for view in self._views
         ]
         outputs = self.step.forwards[0](tf.switch_case(batch["stage"][0], branches))
         return self._update(outputs, {name: batch[name] for name in batch if name != "inputs"})
 
-    def _updated(self, outputs: tf.Tensor, batch: Batch) -> Scores:
-        task, member, stage = self.plan.task, self._member, batch["stage"][0]
-        values = task.activate(outputs, member.outputs or "logits")
-        total = batch["total"] + tf.gather(self._weights, stage) * task.alone(values)
+    def _updated(self, outputs: tf.Tensor, batch: Batch) -> _Stage:
+        pipeline, stage, label = self.step.pipeline, batch["stage"][0], batch.get("label")
+        scoring = pipeline.task.scoring
+        values = scoring.activate(outputs, self._model.outputs or "logits")
+        total = batch["total"] + tf.gather(self._weights, stage) * scoring.alone(values)
         mean = total / tf.gather(np.cumsum(self._weights), stage)
         first, second = tf.unstack(tf.math.top_k(mean, 2).values, axis=1)
-        merged = task.merge(tf.math.log(mean + TINY)[None], 1.0)
-        return {
-            **named("0", task.score(merged, batch.get("label"))),
-            "total": total,
-            "settled": first > second * tf.gather(self._bars(), stage),
-            "sound": self.step.is_sound(outputs, member, batch["index"]),
-            **(
-                named("0.baseline", task.score(task.baseline(values), batch.get("label")))
-                if self.plan.has_baseline
-                else {}
-            ),
-        }
+        return _Stage(
+            self.step.is_sound(outputs, self._model, batch["index"]),
+            total,
+            first > second * tf.gather(self._bars(), stage),
+            scoring.score(scoring.merge(tf.math.log(mean + TINY)[None], 1.0), label),
+            scoring.score(scoring.baseline(values), label) if pipeline.has_baseline else {},
+        )
 
     def _bars(self) -> list[float]:
         """The ratio p1 / p2 that settles an image after each view; k / V is the weight so far."""
@@ -80,23 +88,20 @@ class AdaptiveScorer(Scorer):
             0.0,
         ]
 
-    def _score(self, batches: Iterator[Batch]) -> Iterator[Rows]:
+    def _score(self, source: Source, batches: Iterator[Batch]) -> Iterator[Scores]:
         waiting: list[list[Batch]] = [[] for _ in self._views]
         for batch in batches:
             waiting[0].append(self._begun(batch))
-            yield from self._drain(waiting, self.batch_size)
-        yield from self._drain(waiting, 1)
+            yield from self._drain(source, waiting, self.batch_size)
+        yield from self._drain(source, waiting, 1)
 
     def _begun(self, batch: Batch) -> Batch:
+        """An image's state: what goes to the device, and what waits on the host."""
         count = len(batch["index"])
-        return {
-            **batch,
-            "total": np.zeros((count, self.plan.task.outputs), np.float32),
-            "answered": np.zeros(count, bool),
-            "row": {},
-        }
+        total = np.zeros((count, self.step.pipeline.task.outputs), np.float32)
+        return {**batch, "total": total, "answered": np.zeros(count, bool), "scores": {}}
 
-    def _drain(self, waiting: list[list[Batch]], least: int) -> Iterator[Rows]:
+    def _drain(self, source: Source, waiting: list[list[Batch]], least: int) -> Iterator[Scores]:
         for stage, queue in enumerate(waiting):
             while sum(len(batch["index"]) for batch in queue) >= least:
                 everything = queue[0] if len(queue) == 1 else concatenate(queue)
@@ -104,47 +109,47 @@ class AdaptiveScorer(Scorer):
                 if len(everything["index"]) > self.batch_size:
                     queue.append(take(everything, slice(self.batch_size, None)))
                     everything = take(everything, slice(self.batch_size))
-                state, finished = self._advance(everything, stage)
+                state, finished = self._advance(source, everything, stage)
                 if not finished.all():
                     waiting[stage + 1].append(take(state, ~finished))
                 if finished.any():
-                    yield {name: column[finished] for name, column in state["row"].items()}
+                    shared: Batch = {
+                        name: state[name] for name in ("index", "label") if name in state
+                    }
+                    yield take(
+                        Scores(shared, (ModelScores(**state["scores"], bulky={}),)), finished
+                    )
 
-    def _pass(self, state: Batch, stage: int) -> Rows:
-        batch = {key: value for key, value in state.items() if key not in ("answered", "row")}
+    def _pass(self, state: Batch, stage: int) -> _Stage:
+        batch = {key: value for key, value in state.items() if key not in ("answered", "scores")}
         batch["stage"] = np.full(self.batch_size, stage, np.int32)
-        return self._run(batch, lambda name: stage == 0 or ".baseline" not in name)
+        return self._run(batch, lambda found: found._replace(baseline={}) if stage else found)
 
-    def _advance(self, state: Batch, stage: int) -> tuple[Batch, np.ndarray]:
+    def _advance(self, source: Source, state: Batch, stage: int) -> tuple[Batch, np.ndarray]:
         """An audited image keeps its early answer, and goes on through all views."""
         found = self._pass(state, stage)
-        self._check_sound(state, found.pop("sound"))
-        total, settled = found.pop("total"), found.pop("settled")
+        check_sound(source, state, found.sound)
         is_last = stage == len(self._views) - 1
-        count = len(total)
-        audited = self._audited(state["index"])
-        found["0:views"] = np.full(count, stage + 1, np.int16)
-        row = {**found, **state["row"], **{k: state[k] for k in ("index", "label") if k in state}}
-        for name in found if stage else ():
-            fresh = ~state["answered"].reshape(-1, *[1] * (found[name].ndim - 1))
-            row[name] = np.where(fresh, found[name], row[name])
-        row["0:all_views_prediction"] = np.where(audited, found["0:prediction"], _NOT_AUDITED)
-        answered = state["answered"] | settled | is_last
+        audited = self._audited[state["index"] % len(self._audited)]
+        tta = {**found.tta, "views": np.full(len(audited), stage + 1, np.int16)}
+        for name, column in tta.items() if stage else ():
+            answered = state["answered"].reshape(-1, *[1] * (column.ndim - 1))
+            tta[name] = np.where(answered, state["scores"]["tta"][name], column)
+        tta["all_views_prediction"] = np.where(audited, found.tta["prediction"], _NOT_AUDITED)
+        scores = {"baseline": found.baseline, **state["scores"], "tta": tta}
+        answered = state["answered"] | found.settled | is_last
         finished = answered & (is_last | ~audited)
-        return {**state, "total": total, "answered": answered, "row": row}, finished
+        return {**state, "total": found.total, "answered": answered, "scores": scores}, finished
 
-    def _merged(self, batch: Batch) -> Rows:
+    def _merged(self, batch: Batch) -> Any:
         """The first view's probabilities."""
         found = self._pass(self._begun(batch), 0)
-        return {"0:merged": found["total"] / self._weights[0], "sound": found["sound"]}
+        return found.sound, (found.total / self._weights[0],)
 
 
-def _audit_sample(plan: Plan) -> Any:
-    """Whether each index is audited. It depends on nothing but the seed and the index."""
-    share, seed = plan.settings.audit_share, plan.settings.seed
-    # A stream has no count of images, so its draws repeat.
-    drawn = np.random.default_rng(seed).random(max(len(plan.source), 2**16)) < share
-    return lambda index: drawn[index % len(drawn)]
+def audit_sample(images: int, share: float, seed: int) -> np.ndarray:
+    """Whether each index is audited. A stream has no count of images, so its draws repeat."""
+    return np.random.default_rng(seed).random(max(images, 2**16)) < share
 
 
 def audit(rows: Rows, views: int) -> dict[str, Any]:

@@ -11,11 +11,10 @@ import tensorflow as tf
 from tfpipe.data.feed import Batch
 from tfpipe.errors import InputError, brief
 from tfpipe.host import cores, has_fast_bfloat16
-from tfpipe.metrics.task import Rows, Scores
-from tfpipe.models.network import Holder
+from tfpipe.models.runtime import Holder
 
-# Takes a NumPy batch of any length up to the batch size, and the names of the columns to fetch.
-Runner = Callable[[Batch, Callable[[str], bool]], Rows]
+# Takes a NumPy batch of any length up to the batch size, and a function that picks what to fetch.
+Runner = Callable[[Batch, Callable[[Any], Any]], Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,28 +59,27 @@ class Devices:
         with self.strategy.scope() if self.strategy else contextlib.nullcontext():
             return tf.Variable(value, trainable=False)
 
-    def runner(self, step: Callable[[Batch], Scores], size: int) -> Runner:
+    def runner(self, step: Callable[[Batch], Any], size: int) -> Runner:
         """Pads each batch to `size` images a device, so that the step is traced once."""
         compiled = tf.function(step, jit_compile=self.whole_step_xla, autograph=False)
         on_devices = self._spread(compiled, size) if self.strategy else compiled
         total = size * len(self.names)
         traced = None
 
-        def run(batch: Batch, wanted: Callable[[str], bool]) -> Rows:
+        def run(batch: Batch, wanted: Callable[[Any], Any]) -> Any:
             nonlocal traced
             count = len(batch["index"])
             with tf.device("CPU:0"):
                 tensors = tf.nest.map_structure(lambda a: tf.constant(_padded(a, total)), batch)
             traced = traced or on_devices.get_concrete_function(tensors)
-            columns = traced(tensors)
-            return {name: columns[name].numpy()[:count] for name in columns if wanted(name)}
+            return tf.nest.map_structure(lambda t: t.numpy()[:count], wanted(traced(tensors)))
 
         return run
 
     def _spread(self, step: Any, size: int) -> Any:
         strategy: Any = self.strategy
 
-        def spread(batch: Batch) -> Scores:
+        def spread(batch: Batch) -> Any:
             def share(context: tf.distribute.experimental.ValueContext) -> Batch:
                 start = context.replica_id_in_sync_group % len(self.names) * size
                 with tf.device("CPU:0"):
@@ -92,7 +90,7 @@ class Devices:
             per_replica = strategy.run(lambda own: step(own), (shares,))
             results = strategy.experimental_local_results(per_replica)
             with tf.device("CPU:0"):
-                return dict(tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *results))
+                return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *results)
 
         return tf.function(spread, autograph=False)
 

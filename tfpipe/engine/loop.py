@@ -1,4 +1,4 @@
-"""The one loop: several streams take batches from the feed, and the caller gets their rows."""
+"""The one loop: several streams take batches from the feed, and the caller gets their scores."""
 
 import contextlib
 import dataclasses
@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 
 from tfpipe.data.feed import Batch
-from tfpipe.metrics.task import Rows
+from tfpipe.store.scores import Scores
 
 
 @dataclasses.dataclass
@@ -17,6 +17,7 @@ class Clock:
 
     started: float | None = None
     ended: float = 0.0
+    images: int = 0
     waited: float = 0.0  # Seconds that a stream had no batch, as a mean over the streams.
 
     @property
@@ -26,11 +27,11 @@ class Clock:
 
 def run_streams(
     batches: Iterator[Batch],
-    score: Callable[[Iterator[Batch]], Iterator[Rows]],
+    score: Callable[[Iterator[Batch]], Iterator[Scores]],
     streams: int,
     clock: Clock,
     attend: Callable[[], None] = lambda: None,
-) -> Generator[Rows]:
+) -> Generator[Scores]:
     """Close the generator to stop early. An error in a stream is raised here.
 
     `attend` is called on the caller's thread between results, and also while none comes.
@@ -38,7 +39,7 @@ def run_streams(
     feeding = threading.Lock()
     stopping = threading.Event()
     # Bounded, so that a slow disk holds the streams back and does not fill the memory.
-    results: queue.Queue[Rows | BaseException | None] = queue.Queue(8 * streams)
+    results: queue.Queue[Scores | BaseException | None] = queue.Queue(8 * streams)
 
     def shared_batches() -> Iterator[Batch]:
         while not stopping.is_set():
@@ -54,8 +55,8 @@ def run_streams(
 
     def stream() -> None:
         try:
-            for rows in score(shared_batches()):
-                results.put(rows)
+            for scores in score(shared_batches()):
+                results.put(scores)
                 if stopping.is_set():
                     break
         except BaseException as error:
@@ -78,7 +79,7 @@ def run_streams(
         _wind_down(threads, results)
 
 
-def _next(results: queue.Queue, attend: Callable[[], None]) -> Rows | BaseException | None:
+def _next(results: queue.Queue, attend: Callable[[], None]) -> Scores | BaseException | None:
     while True:
         attend()
         with contextlib.suppress(queue.Empty):

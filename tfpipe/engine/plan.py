@@ -1,129 +1,192 @@
-"""Settings resolved against the models and the data: all that a run will compute."""
+"""Options resolved against the models and the data: all that a run will compute."""
 
 import dataclasses
 import functools
 import hashlib
-import uuid
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from tfpipe import __version__, imports
-from tfpipe.data.feed import Batch, Feed
+from tfpipe import imports
+from tfpipe.config.commands import EvaluateOptions
+from tfpipe.config.layers import DataOptions
+from tfpipe.data.feed import Batch, Feed, canvases_of
 from tfpipe.data.host_views import Input
+from tfpipe.data.image_files import file_stamps
 from tfpipe.data.opening import open_source, sample
 from tfpipe.data.source import Source
-from tfpipe.engine.member import Member, build_member, input_for
+from tfpipe.engine.prepared_model import PreparedModel, input_for, prepare_model
 from tfpipe.errors import InputError
-from tfpipe.metrics.task import Task
-from tfpipe.metrics.tasks import TASKS
-from tfpipe.models.loading import load_models
-from tfpipe.settings import Settings
+from tfpipe.models.loading import Model, load_models
+from tfpipe.store.cache import CanvasCache
+from tfpipe.store.fingerprint import Fingerprint, fingerprint
+from tfpipe.store.run_folder import own_files
+from tfpipe.tasks.task import Task, make_task
+from tfpipe.views.policy import Policy
 
-# Their effect is in the fingerprint, so their spelling need not be.
-_RESOLVED = {
-    *("data", "image_dir", "model", "weights", "custom_objects", "class_names", "functions"),
-    *("views", "view_weights", "normalize", "resize", "image_size", "crop_fraction"),
-    *("interpolation", "antialias", "pre_crop"),
-}
+ENSEMBLE = "ensemble"
 
 
 @dataclasses.dataclass
-class Setup:
-    """The models, views and task, which serving needs too."""
+class Pipeline:
+    """The models, views and task: what a step is made of, for any data."""
 
-    settings: Settings
-    members: list[Member]
+    models: list[PreparedModel]
     task: Task
+    policy: Policy
+    seed: int
     is_labelled: bool
+    has_ensemble: bool = False
+    keeps_outputs: bool = False
+    measures_doubt: bool = False  # The views' disagreement and the answer's entropy.
 
     @functools.cached_property
     def inputs(self) -> list[Input]:
-        views = self.settings.policy.views
-        return list(dict.fromkeys(input_for(v, m.canvas) for m in self.members for v in views))
+        views = self.policy.views
+        return list(dict.fromkeys(input_for(v, m.canvas) for m in self.models for v in views))
+
+    @property
+    def names(self) -> list[str]:
+        """In the order of their scores."""
+        return [model.name for model in self.models] + [ENSEMBLE] * self.has_ensemble
 
     @property
     def has_baseline(self) -> bool:
-        is_fair = all(self.task.has_baseline(member.canvas) for member in self.members)
-        return self.is_labelled and self.settings.policy.identity is not None and is_fair
+        is_fair = all(self.task.scoring.has_baseline(model.canvas) for model in self.models)
+        return self.is_labelled and self.policy.identity is not None and is_fair
+
+    @property
+    def has_image_files(self) -> bool:
+        return self.task.presentation.has_image_files(labelled=self.is_labelled)
 
     @property
     def view_pixels(self) -> int:
         """In the largest input of a model."""
         return max(int(np.prod(one.canvas.input_size)) for one in self.inputs)
 
+    def model_at(self, number: int) -> PreparedModel:
+        """The first one stands for the ensemble."""
+        return self.models[number % len(self.models)]
+
 
 @dataclasses.dataclass
-class Plan(Setup):
+class Plan:
+    """A pipeline, and the images for it."""
+
+    pipeline: Pipeline
     source: Source
     labels: np.ndarray | None
     indices: np.ndarray  # The examples to score, sorted.
 
-    def feed(self) -> Feed:
-        return Feed(self.source, self.inputs, self.settings.seed, self.settings.ignore_exif)
+    def feed(
+        self,
+        cache_dir: str | None = None,
+        note: Callable[[str], None] = print,
+        inputs: Sequence[Input] = (),
+    ) -> Feed:
+        feed = Feed(self.source, inputs or self.pipeline.inputs, self.pipeline.seed)
+        if cache_dir and self.source.is_encoded:
+            feed.cache = CanvasCache(cache_dir, self.source, canvases_of(feed.inputs), note)
+        return feed
 
     def batches(self, feed: Feed, indices: np.ndarray, size: int) -> Iterator[Batch]:
         """{"index", "inputs", "label"}, each label looked up by its own image's index."""
         for batch in feed.batches(indices, size):
             ready = {"index": batch["index"], "inputs": batch["inputs"]}
             if "label" in batch:
-                ready["label"] = self.task.encode(batch["label"])
+                ready["label"] = self.pipeline.task.encode(batch["label"])
             elif self.labels is not None:
                 ready["label"] = self.labels[batch["index"]]
             yield ready
 
-    @property
-    def must_run_again(self) -> bool:
-        """A user's function may depend on what no fingerprint sees, and a trace needs a run."""
-        return bool(self.settings.policy.customs or self.settings.profile_dir)
+    def input_files(self) -> Iterator[str]:
+        return itertools.chain(
+            self.source.input_files(), self.pipeline.task.label_files(self.source)
+        )
 
-    def fingerprint(self) -> str:
-        settings = self.settings
-        declared = settings.declared()
-        customs = settings.policy.customs
-        facts = [
-            __version__,
-            self.is_labelled,
-            self.source.fingerprint(),
-            hashlib.sha256(self.task.label_files(self.source).tobytes()).hexdigest(),
-            self.task.class_names,
-            (settings.policy.names, settings.policy.weights),
-            # A live function can depend on anything, so a run with one is never taken for another.
-            [uuid.uuid4() if s.function else imports.source_digest(s.name) for s in customs],
-            [(m.network.digest(), m.canvas, m.normalization) for m in self.members],
-            [member.name for member in self.members] if len(self.members) > 1 else None,
-            {
-                name: value
-                for name, value in settings.changed().items()
-                if declared[name].changes_results and name not in _RESOLVED
-            },
-        ]
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
+    def digest(self) -> str:
+        """Of the images and their labels."""
+        stamps = file_stamps("", list(self.pipeline.task.label_files(self.source)))
+        return self.source.digest() + hashlib.sha256(stamps.tobytes()).hexdigest()
 
 
-def set_up(settings: Settings, source: Source | None) -> Setup:
-    models = load_models(settings)
-    if settings.adaptive and len(models) > 1:
+def open_data(options: DataOptions, *, labelled: bool, all_columns: bool = False) -> Source:
+    """Without the files that tfpipe wrote among the images."""
+    return open_source(options, labelled=labelled, own_files=own_files, all_columns=all_columns)
+
+
+def import_code(options: EvaluateOptions) -> None:
+    """From then on a module is found by its name alone."""
+    for name in options.code:
+        imports.load(name, options.model.import_dirs)
+
+
+def open_models(options: EvaluateOptions) -> list[Model]:
+    import_code(options)
+    return load_models(options.model, options.preprocessing.image_size)
+
+
+def make_pipeline(
+    options: EvaluateOptions, loaded: list[Model], source: Source | None, *, labelled: bool
+) -> Pipeline:
+    if options.run.adaptive and len(loaded) > 1:
         raise InputError("--adaptive takes one model at a time.")
-    if settings.ensemble and len(models) == 1:
+    if options.model.ensemble and len(loaded) == 1:
         raise InputError("--ensemble needs several models.")
-    members = [build_member(model, settings, source) for model in models]
-    task, *others = (TASKS[settings.task](settings, m.network.output_shape) for m in members)
+    policy = options.views.policy
+    models = [
+        prepare_model(m, options.model, options.preprocessing, policy, source) for m in loaded
+    ]
+    task, *others = (make_task(options.task, model.runtime.output_shape) for model in models)
     if any(other.outputs != task.outputs for other in others):
         raise InputError("The models differ in their number of outputs.")
-    for member in members:
-        task.check(settings.policy, member.canvas)
-    return Setup(settings, members, task, is_labelled=False)
+    has_labels = labelled and source is not None and not source.is_stream
+    for model in models:
+        task.check(policy, model.canvas, has_manifest_labels=has_labels)
+        model.outputs = model.outputs if task.scoring.has_probabilities else None
+    return Pipeline(
+        models,
+        task,
+        policy,
+        options.views.seed,
+        labelled,
+        has_ensemble=options.model.ensemble,
+        keeps_outputs=options.run.save_outputs,
+    )
 
 
-def make_plan(settings: Settings, *, labelled: bool) -> Plan:
-    source = open_source(settings, labelled=labelled, limit=settings.limit)
-    if settings.cache_dir and not source.is_encoded:
+def make_plan(options: EvaluateOptions, *, labelled: bool) -> Plan:
+    source = open_data(options.data, labelled=labelled)
+    if options.run.cache_dir and not source.is_encoded:
         raise InputError("cache_dir keeps decoded files, and this data is decoded already.")
-    if settings.restrict_classes and (source.is_stream or not labelled):
-        raise InputError("--restrict_classes needs labels that are known before the run.")
-    setup = set_up(settings, source)
-    labels = setup.task.read_labels(source) if labelled and not source.is_stream else None
-    strata = None if labels is None else setup.task.strata(labels)
-    indices = sample(len(source), settings.limit, strata, settings.seed)
-    return Plan(setup.settings, setup.members, setup.task, labelled, source, labels, indices)
+    pipeline = make_pipeline(options, open_models(options), source, labelled=labelled)
+    labels = pipeline.task.read_labels(source) if labelled and not source.is_stream else None
+    strata = None if labels is None else pipeline.task.strata(labels)
+    indices = sample(len(source), options.data.limit, strata, pipeline.seed)
+    return Plan(pipeline, source, labels, indices)
+
+
+def fingerprint_of(
+    command: str, options: EvaluateOptions, plans: dict[str, Plan], **more_settings: Any
+) -> Fingerprint:
+    """`plans` has the data sets, by their flags. They share one pipeline."""
+    pipeline = next(iter(plans.values())).pipeline
+    digests = [model.runtime.digest() for model in pipeline.models]
+    settings = {
+        **options.changed("value"),
+        "views": (pipeline.policy.names, pipeline.policy.weights),
+        "class_names": pipeline.task.class_names,
+        "preprocessing": [(model.canvas, model.normalization) for model in pipeline.models],
+        "names": pipeline.names if len(pipeline.models) > 1 else None,
+        **more_settings,
+    }
+    return fingerprint(
+        command,
+        settings,
+        data={flag: plan.digest() for flag, plan in plans.items()},
+        models=digests,
+        customs=options.custom_views,
+        is_opaque=None in digests or any(plan.source.is_stream for plan in plans.values()),
+    )

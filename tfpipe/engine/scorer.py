@@ -1,85 +1,79 @@
 """Runs the step over batches, and brings each image's row of scores to the host."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfpipe.data.feed import Batch
+from tfpipe.data.source import Source
 from tfpipe.engine.devices import Devices
-from tfpipe.engine.plan import Plan
-from tfpipe.engine.step import Step, columns_of, named, systems_in
+from tfpipe.engine.step import Step, StepResult
 from tfpipe.errors import InputError
-from tfpipe.metrics.task import Rows, Scores
+from tfpipe.models.runtime import Forward
+from tfpipe.store.scores import ModelScores, Scores, concatenate, take
 
 
 class Scorer:
-    def __init__(self, plan: Plan, step: Step, devices: Devices, size: int) -> None:
-        self.plan = plan
+    """Traced once, for any data that suits the step's pipeline."""
+
+    def __init__(self, step: Step, devices: Devices, size: int) -> None:
         self.step = step
+        self.devices = devices
         self.batch_size = size * len(devices.names)
-        self.folders: dict[str, str] = {}  # Where each model's files go.
+        self._size = size
         self._run = devices.runner(self._on_device, size)
 
-    def _on_device(self, batch: Batch) -> Scores:
+    def with_models(self, forwards: Sequence[Forward]) -> "Scorer":
+        return Scorer(self.step.with_models(forwards), self.devices, self._size)
+
+    def _on_device(self, batch: Batch) -> Any:
         return self.step(batch)
 
-    def score(self, batches: Iterator[Batch]) -> Iterator[Rows]:
+    def score(self, source: Source, batches: Iterator[Batch]) -> Iterator[Scores]:
         """Several threads may call this at once."""
         try:
-            yield from self._score(batches)
+            yield from self._score(source, batches)
         except tf.errors.ResourceExhaustedError as error:
             raise InputError("Memory ran out. Go on with a smaller --batch_size.") from error
 
-    def _score(self, batches: Iterator[Batch]) -> Iterator[Rows]:
+    def _score(self, source: Source, batches: Iterator[Batch]) -> Iterator[Scores]:
         for batch in batches:
-            yield self._on_host(batch, self._run(batch, lambda name: not name.endswith(":merged")))
+            sound, models = self._run(batch, lambda result: (result.sound, result.models))
+            check_sound(source, batch, sound)
+            shared: Batch = {name: batch[name] for name in ("index", "label") if name in batch}
+            models = tuple(self._on_host(one, shared, source) for one in models)
+            # A mask is too large to keep, and the task has counted all that it needs of it.
+            yield Scores({name: v for name, v in shared.items() if v.ndim <= 2}, models)
 
-    def columns(self, batch: Batch) -> Rows:
-        """All that the step gives, for one batch."""
-        columns = self._run(batch, lambda name: True)
-        self._check_sound(batch, columns.pop("sound"))
-        return columns
+    def _on_host(self, scores: ModelScores, shared: Batch, source: Source) -> ModelScores:
+        pipeline, on_host = self.step.pipeline, self.step.pipeline.task.scoring.on_host
+        kept = {name: scores.tta[name] for name in scores.tta.keys() & {"disagreement"}}
+        tta = on_host(scores.tta, shared, source, with_file=pipeline.has_image_files) | kept
+        baseline = scores.baseline and on_host(scores.baseline, shared, source, with_file=False)
+        file = {"file": tta.pop("file")} if pipeline.has_image_files else {}
+        return ModelScores(tta, baseline, scores.bulky | file)
 
-    def merged(self, probe: Batch) -> list[np.ndarray] | None:
+    def whole_result(self, source: Source, batch: Batch) -> StepResult:
+        result: StepResult = self._run(batch, lambda result: result)
+        check_sound(source, batch, result.sound)
+        return result
+
+    def merged(self, probe: Batch) -> Sequence[np.ndarray] | None:
         """Each model's merged outputs; None if any is not finite."""
-        parts = [
-            self._merged(take(probe, slice(start, start + self.batch_size)))
-            for start in range(0, len(probe["index"]), self.batch_size)
-        ]
-        whole = concatenate(parts)
-        return list(whole.values()) if whole.pop("sound").all() else None
+        starts = range(0, len(probe["index"]), self.batch_size)
+        parts = [self._merged(take(probe, slice(at, at + self.batch_size))) for at in starts]
+        sound, merged = concatenate(parts)
+        return merged if sound.all() else None
 
-    def _merged(self, batch: Batch) -> Rows:
-        return self._run(batch, lambda name: name.endswith((":merged", "sound")))
-
-    def _check_sound(self, batch: Batch, sound: np.ndarray) -> None:
-        for index in batch["index"][~sound]:
-            raise InputError(
-                f"The model's output for {self.plan.source.name_of(index)} is not finite, or was "
-                "taken for a probability and is none. Try --precision=float32 or --outputs=logits."
-            )
-
-    def _on_host(self, batch: Batch, columns: Rows) -> Rows:
-        self._check_sound(batch, columns.pop("sound"))
-        index = batch["index"]
-        label = {"label": batch["label"]} if "label" in batch else {}
-        # A mask is too large to keep, and the task has counted all that it needs of it.
-        rows = {"index": index, **{name: v for name, v in label.items() if v.ndim <= 2}}
-        for system in systems_in(columns):
-            own = {**columns_of(system, columns), **label}
-            kept = {"disagreement": own["disagreement"]} if "disagreement" in own else {}
-            own = self.plan.task.score_on_host(
-                own, index, self.plan.source, self.folders.get(system)
-            )
-            own.pop("label", None)
-            rows |= named(system, own | kept)
-        return rows
+    def _merged(self, batch: Batch) -> Any:
+        return self._run(batch, lambda result: (result.sound, result.merged))
 
 
-def take(batch: Batch, which: slice | np.ndarray) -> Batch:
-    return dict(tf.nest.map_structure(lambda array: array[which], batch))
-
-
-def concatenate(batches: list[Batch]) -> Batch:
-    return dict(tf.nest.map_structure(lambda *parts: np.concatenate(parts), *batches))
+def check_sound(source: Source, batch: Batch, sound: np.ndarray) -> None:
+    for index in batch["index"][~sound]:
+        raise InputError(
+            f"The model's output for {source.name_of(index)} is not finite, or was taken for a "
+            "probability and is none. Try --precision=float32 or --outputs=logits."
+        )

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.feed import Batch
 from tfpipe.data.host_views import Input
-from tfpipe.engine.member import input_for
+from tfpipe.engine.prepared_model import input_for
 from tfpipe.models.preprocessing import Normalization
 from tfpipe.views import render
 from tfpipe.views.draws import Draws

@@ -91,6 +91,10 @@ class Graph:
         """The constants that may be passed as arguments: XLA needs the others as literals."""
         return {name: value for name, value in self.constants.items() if _is_weight(value)}
 
+    def calls_python(self) -> bool:
+        inner = (node for function in self.library.function for node in function.node_def)
+        return any("PyFunc" in node.op for node in [*self.nodes.values(), *inner])
+
     def digest(self) -> str:
         """Changes with any operation or weight, and not with the names that Keras made up."""
         place = {self.input: 0}
@@ -203,3 +207,31 @@ def _clone(node: Node) -> Node:
     clone = tf.compat.v1.NodeDef()
     clone.CopyFrom(node)
     return clone
+
+
+def trace_digest(function: Any) -> str:
+    """Of a concrete function that cannot be frozen: its operations and captured constants."""
+    definition = function.graph.as_graph_def()
+    library = {one.signature.name: one for one in definition.library.function}
+
+    def described(nodes: Any, arguments: Any = ()) -> list[Any]:
+        place = {one.name: at for at, one in enumerate([*arguments, *nodes])}
+        return [
+            (
+                body(node.op) or node.op,
+                [(place[producer(t).lstrip("^")], t.partition(":")[2]) for t in node.input],
+                [attribute(node.attr[key]) for key in sorted(node.attr) if key[0] != "_"],
+            )
+            for node in nodes
+        ]
+
+    def body(name: str) -> list[Any]:
+        function = library.get(name)
+        return described(function.node_def, function.signature.input_arg) if function else []
+
+    def attribute(value: Any) -> Any:
+        bodies = [body(function.name) for function in (value.func, *value.list.func)]
+        return bodies if any(bodies) else value.SerializeToString(deterministic=True)
+
+    constants = [t.numpy().tobytes() for t in function.captured_inputs if t.dtype.is_numeric]
+    return hashlib.sha256(repr((described(definition.node), constants)).encode()).hexdigest()

@@ -8,12 +8,12 @@ import keras
 import tensorflow as tf
 
 from tfpipe import demo, files, imports
+from tfpipe.config.layers import ModelOptions
+from tfpipe.config.model_names import expand, is_address, is_builder
 from tfpipe.errors import InputError, brief, suggestion
 from tfpipe.models import presets
 from tfpipe.models.keras_files import read_keras_file
-from tfpipe.models.names import expand, is_address, is_builder
 from tfpipe.models.weights import load_weights
-from tfpipe.settings import Settings
 
 _KERAS_FILES = (".keras", ".h5", ".hdf5")
 _KEEPS_THE_SCALE = ("InputLayer", "Resizing", "CenterCrop", "Random")
@@ -41,25 +41,26 @@ class Model:
         return sides[0], sides[1], (sides[2] or 3) if len(sides) == 3 else 1
 
 
-def load_models(settings: Settings) -> list[Model]:
-    if settings.model is None:
+def load_models(options: ModelOptions, image_size: tuple[int, ...] = ()) -> list[Model]:
+    """`image_size` is for a model that does not say which size it takes."""
+    if options.model is None:
         raise InputError("--model is missing: give a model file, a SavedModel or a preset.")
-    models, weights = expand(settings.model), expand(settings.weights)
+    models, weights = expand(options.model), expand(options.weights)
     if not models or not weights:
         raise InputError("The list of models or weights is empty.")
     if len(models) > 1 and len(weights) > 1:
         raise InputError("Give several --model or several --weights, not both.")
-    loaded = [_load(model, one, settings) for model in models for one in weights]
+    loaded = [_load(model, one, options, image_size) for model in models for one in weights]
     _name_apart(loaded)
     return loaded
 
 
-def load_keras(given: Any, settings: Settings) -> keras.Model:
+def load_keras(given: Any, custom_objects: str | None) -> keras.Model:
     """From a file or a function that builds it; a live model is returned as it is."""
     if isinstance(given, keras.Model):
         return given
     if isinstance(given, str) and given.lower().endswith(_KERAS_FILES):
-        return read_keras_file(given, settings.custom_objects)
+        return read_keras_file(given, custom_objects)
     if given == demo.ADDRESS:
         return read_keras_file(demo.model(), None)
     if isinstance(given, str) and not is_builder(given):
@@ -78,7 +79,9 @@ def load_keras(given: Any, settings: Settings) -> keras.Model:
     return built
 
 
-def _load(given: Any, weights: str | None, settings: Settings) -> Model:
+def _load(
+    given: Any, weights: str | None, options: ModelOptions, image_size: tuple[int, ...]
+) -> Model:
     is_text = isinstance(given, str)
     is_demo = is_text and given == demo.ADDRESS
     is_path = is_text and not is_demo and not is_address(given)
@@ -90,14 +93,14 @@ def _load(given: Any, weights: str | None, settings: Settings) -> Model:
     if is_text and not is_demo and presets.is_preset(given):
         model, preset = presets.load(given)
     else:
-        model = load_keras(given, settings)
+        model = load_keras(given, options.custom_objects)
     is_live = model is given
-    shape, dtype = _keras_input(model, settings)
+    shape, dtype = _keras_input(model, image_size)
     if weights:
         if is_live:
             raise InputError("weights would change the live model. Load them into it yourself.")
         if not model.built:
-            _build(model, settings.image_size or (64,), dtype)
+            _build(model, image_size or (64,), dtype)
         load_weights(model, weights)
     structure = getattr(model, "input", None) if isinstance(model, keras.Function) else None
     names = getattr(model, "output_names", None) or []
@@ -130,7 +133,9 @@ def _build(model: keras.Model, size: tuple[int, ...], dtype: tf.DType) -> None:
         ) from error
 
 
-def _keras_input(model: keras.Model, settings: Settings) -> tuple[tuple[int | None, ...], tf.DType]:
+def _keras_input(
+    model: keras.Model, image_size: tuple[int, ...]
+) -> tuple[tuple[int | None, ...], tf.DType]:
     inputs = getattr(model, "inputs", None)
     if inputs:
         return _image_input(model.name, inputs)
@@ -141,7 +146,7 @@ def _keras_input(model: keras.Model, settings: Settings) -> tuple[tuple[int | No
         and isinstance(built_for[0], tuple | list)
         and len(built_for[0]) in (3, 4)
     ):
-        sides = [None] * 2 if settings.image_size else built_for[0][1:3]
+        sides = [None] * 2 if image_size else built_for[0][1:3]
         return (None, *sides, *built_for[0][3:]), tf.float32
     return (None, None, None, 3), tf.float32
 

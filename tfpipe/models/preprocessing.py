@@ -23,6 +23,11 @@ class Normalization:
     def changes_nothing(self) -> bool:
         return self == _NAMED["none"]
 
+    @property
+    def divides(self) -> bool:
+        """By 255, or about that."""
+        return max(self.scale) < 0.1
+
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         if self.changes_nothing:
             return images

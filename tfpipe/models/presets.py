@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfpipe.config.model_names import is_address
 from tfpipe.errors import InputError, brief
-from tfpipe.models.names import is_address
 from tfpipe.models.preprocessing import Normalization, normalization
 
 

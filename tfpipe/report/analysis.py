@@ -5,10 +5,11 @@ from typing import Any
 
 from tfpipe import files
 from tfpipe.report import sections, terminal
-from tfpipe.report.charts import Bars, Plot, Series, bar_chart, line_chart
+from tfpipe.report.charts import Bars, Plot, bar_chart, line_chart
 from tfpipe.report.page import Code, Facts, Gallery, Section, Table, render_page
 from tfpipe.report.verdict import SIGNIFICANT, bounds, number
-from tfpipe.results import Results
+from tfpipe.store.results import Results
+from tfpipe.tasks.figures import Series
 
 Summary = dict[str, Any]
 
@@ -23,8 +24,7 @@ def show(results: Results) -> None:
     summary = results.summary
     terminal.say(_title(summary))
     for table in (_views(summary, brief=True), _merges(summary), _policies(summary, brief=True)):
-        terminal.say(table.title)
-        terminal.show_table(table.header, table.rows[:_MOST_VIEWS_ON_A_TERMINAL])
+        terminal.show_table(table, most_rows=_MOST_VIEWS_ON_A_TERMINAL)
     for sentence in [_ASSUMPTION, *_opening(summary), *_cautions(summary)]:
         terminal.say(sentence)
     terminal.say(f"Use it with --flagfile={files.join(results.output_dir, 'policy.flags')}")
@@ -109,7 +109,8 @@ def _cautions(summary: Summary) -> list[str]:
 
 
 def _shown_metrics(summary: Summary) -> list[str]:
-    return ["top1", "nll", "ece"] if summary["task"] == "classification" else ["mae", "rmse"]
+    known = summary["recommended"]["metrics"]
+    return [summary["headline"], *(name for name in ("nll", "ece", "rmse") if name in known)]
 
 
 def _by_affinity(summary: Summary) -> list[dict[str, Any]]:
@@ -200,7 +201,7 @@ def _curve(summary: Summary, metric: str) -> Plot:
     single = summary["calibrated_single_view"]["metrics"][metric]
     low = high = None
     if metric == summary["headline"]:
-        sign = 1 if summary["task"] == "classification" else -1
+        sign = -1 if summary["lower_is_better"] else 1
         low, high = (
             [single + sign * policy["comparison"]["interval"][end] for policy in searched]
             for end in (0, 1)

@@ -10,25 +10,14 @@ from typing import ClassVar
 
 import numpy as np
 
-Numbers = Sequence[float] | np.ndarray
+from tfpipe.tasks.figures import Numbers, Series
+
 Point = tuple[float, float]
 
 _WIDTH, _HEIGHT = 420, 290
 _LEFT, _RIGHT, _TOP, _BOTTOM = 68, 406, 12, 246
 # Viridis, which keeps its order in grey and for colour-blind readers.
 _RAMP = np.array([(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37)])
-
-
-@dataclasses.dataclass(frozen=True)
-class Series:
-    """`low` and `high` shade an interval. `style`: line, dots, level (dashed) or guide (grey)."""
-
-    name: str
-    x: Numbers
-    y: Numbers
-    low: Numbers | None = None
-    high: Numbers | None = None
-    style: str = "line"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from tfpipe.report import verdict
-from tfpipe.report.charts import Bars, Plot, Series, bar_chart, line_chart
-from tfpipe.report.page import Code, Facts, Section, Table
-from tfpipe.report.verdict import SIGNIFICANT, bounds, number
+from tfpipe.report import tables, verdict
+from tfpipe.report.charts import Bars, Plot, bar_chart, line_chart
+from tfpipe.report.page import Code, Facts, Section
+from tfpipe.report.verdict import SIGNIFICANT, number
+from tfpipe.tasks.figures import Series
 
 _MOST_GROUPS = 50
 _MOST_GROUPINGS = 10
-_CLASS_SCORES = ("iou", "average_precision", "f1")
 
 
 def answer(metrics: dict[str, Any], comparison: dict[str, Any] | None, passes: float) -> str:
@@ -65,24 +65,9 @@ def per_view(summary: dict[str, Any], lower_is_better: bool) -> Bars | None:
 
 
 def scores(summary: dict[str, Any], lower_is_better: bool) -> Section:
-    has_tta = len(summary["views"]) > 1
-    baseline, interval = summary["baseline"] if has_tta else None, summary["interval"]
-    columns = {"single view": baseline} if baseline else {}
-    columns["TTA" if has_tta else "score"] = summary["metrics"]
-    table = Table(
-        ["metric", *columns, "95% interval"],
-        [
-            [
-                name,
-                *(number(metrics[name]) for metrics in columns.values()),
-                bounds(interval["bounds"]) if name == interval["metric"] else "",
-            ]
-            for name in summary["metrics"]
-        ],
-        "Metrics",
-    )
-    cost = _quality_against_cost(summary, lower_is_better) if baseline else None
-    return Section("Quality and cost", [cost, table, _models(summary)])
+    has_baseline = len(summary["views"]) > 1 and summary["baseline"]
+    cost = _quality_against_cost(summary, lower_is_better) if has_baseline else None
+    return Section("Quality and cost", [cost, tables.metrics(summary), tables.models(summary)])
 
 
 def _quality_against_cost(summary: dict[str, Any], lower_is_better: bool) -> Plot | None:
@@ -102,48 +87,9 @@ def _quality_against_cost(summary: dict[str, Any], lower_is_better: bool) -> Plo
     return line_chart("Quality against cost", [line], x_label="model passes an image", y_label=name)
 
 
-def _models(summary: dict[str, Any]) -> Table | None:
-    if "models" not in summary:
-        return None
-    headline, compared = summary["headline"], summary["interval"]["metric"]
-    rows = [
-        [
-            model["model"],
-            number(model["metrics"][headline]),
-            number(against["gain"], "+") if (against := model["against_best"]) else "",
-            bounds(against["interval"], "+") if against else "",
-        ]
-        for model in summary["models"]
-    ]
-    header = ["model", headline, f"{compared} against the best", "95% interval"]
-    return Table(header, rows, "Models, the best first", marked=0)
-
-
 def breakdown(summary: dict[str, Any]) -> Section:
-    """Tables by class and by group, each with the worst first."""
-    tables = []
-    if classes := summary.get("per_class"):
-        score = next(name for name in _CLASS_SCORES if name in classes[0])
-        ranked = sorted(classes, key=lambda entry: (entry.get("examples") == 0, entry[score] or 0))
-        rows = [[str(entry["class"]), *map(_cell, list(entry.values())[1:])] for entry in ranked]
-        tables.append(Table(list(classes[0]), rows, f"Classes, the lowest {score} first"))
-    for name, groups in list((summary.get("groups") or {}).items())[:_MOST_GROUPINGS]:
-        metrics = list(groups[0]["metrics"])[:4]
-        rows = [
-            [
-                group["value"],
-                _cell(group["examples"]),
-                *(_cell(group["metrics"][m]) for m in metrics),
-            ]
-            for group in groups[:_MOST_GROUPS]
-        ]
-        shown = f"{len(rows)} of {len(groups):,} " if len(rows) < len(groups) else ""
-        tables.append(Table([name, "images", *metrics], rows, f"By {name}, the worst {shown}first"))
-    return Section("By class and group", tables)
-
-
-def _cell(value: float | None) -> str:
-    return f"{value:,}" if isinstance(value, int) else number(value)
+    by_group = tables.groups(summary, _MOST_GROUPS, metrics=4)[:_MOST_GROUPINGS]
+    return Section("By class and group", [tables.classes(summary), *by_group])
 
 
 def run_facts(summary: dict[str, Any], flags: str) -> Section:

@@ -1,47 +1,69 @@
-"""CSV files, in which a user's text stays text."""
+"""The tables of a run's results, for the terminal and the report alike."""
 
-import csv
-import io
-import re
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+from tfpipe.report.page import Table
+from tfpipe.report.verdict import bounds, number
 
-from tfpipe import files
-
-_ROWS_AT_ONCE = 16384
-_FORMULA = re.compile(r"'*(?![-+][0-9]*\.?[0-9]+\Z)[=+\-@\s]")
+_CLASS_SCORES = ("iou", "average_precision", "f1")
 
 
-def write_table(path: str, columns: Mapping[str, np.ndarray]) -> None:
-    count = len(next(iter(columns.values())))
-    with files.writing(path) as file:
-        file.write(_lines([map(as_text, columns)]))
-        for start in range(0, count, _ROWS_AT_ONCE):
-            cells = [_cells(column[start : start + _ROWS_AT_ONCE]) for column in columns.values()]
-            file.write(_lines(zip(*cells, strict=True)))
+def metrics(summary: dict[str, Any]) -> Table:
+    has_tta, interval = len(summary["views"]) > 1, summary["interval"]
+    columns = {"single view": summary["baseline"]} if has_tta and summary["baseline"] else {}
+    columns["TTA" if has_tta else "score"] = summary["metrics"]
+    trivial = {"top5"} if len(summary.get("confusion_matrix", range(6))) <= 5 else set()
+    rows = [
+        [
+            name,
+            *(number(values[name]) for values in columns.values()),
+            bounds(interval["bounds"]) if name == interval["metric"] else "",
+        ]
+        for name in summary["metrics"]
+        if name not in trivial
+    ]
+    return Table(["metric", *columns, "95% interval"], rows, "Metrics")
 
 
-def as_text(text: str) -> str:
-    """A spreadsheet would run a cell such as `=1+1`; a leading apostrophe stops that."""
-    return f"'{text}" if _FORMULA.match(text) else text
+def models(summary: dict[str, Any]) -> Table | None:
+    if "models" not in summary:
+        return None
+    headline, compared = summary["headline"], summary["interval"]["metric"]
+    rows = [
+        [
+            model["model"],
+            number(model["metrics"][headline]),
+            number(against["gain"], "+") if (against := model["against_best"]) else "",
+            bounds(against["interval"], "+") if against else "",
+        ]
+        for model in summary["models"]
+    ]
+    header = ["model", headline, f"{compared} against the best", "95% interval"]
+    return Table(header, rows, "Models, the best first", marked=0)
 
 
-def from_text(cell: str) -> str:
-    """Undoes `as_text`."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+def classes(summary: dict[str, Any]) -> Table | None:
+    if not (entries := summary.get("per_class")):
+        return None
+    score = next(name for name in _CLASS_SCORES if name in entries[0])
+    ranked = sorted(entries, key=lambda entry: (entry.get("examples") == 0, entry[score] or 0))
+    rows = [[str(entry["class"]), *map(_cell, list(entry.values())[1:])] for entry in ranked]
+    return Table(list(entries[0]), rows, f"Classes, the lowest {score} first")
 
 
-def _cells(column: np.ndarray) -> list[Any]:
-    if column.dtype.kind == "f":
-        return [f"{value:.6g}" for value in column.tolist()]
-    if column.dtype.kind in "iub":
-        return list(column.tolist())
-    return [as_text(str(value)) for value in column.tolist()]
+def groups(summary: dict[str, Any], most: int, *, metrics: int) -> list[Table]:
+    """One for each column, with that many metrics. A task's first is its headline."""
+    found = []
+    for name, entries in (summary.get("groups") or {}).items():
+        shown = list(entries[0]["metrics"])[:metrics]
+        rows = [
+            [one["value"], _cell(one["examples"]), *(_cell(one["metrics"][m]) for m in shown)]
+            for one in entries[:most]
+        ]
+        share = f"{len(rows)} of {len(entries):,} " if len(rows) < len(entries) else ""
+        found.append(Table([name, "images", *shown], rows, f"By {name}, the worst {share}first"))
+    return found
 
 
-def _lines(rows: Any) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
+def _cell(value: float | None) -> str:
+    return f"{value:,}" if isinstance(value, int) else number(value)

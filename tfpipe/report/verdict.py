@@ -64,7 +64,7 @@ def preprocessing_sentence(summary: dict[str, Any]) -> str:
     if window != canvas:
         steps.append(f"input {window}")
     steps.append(f"normalize {used['normalize']}")
-    if summary["task"] != "regression":
+    if used["outputs"]:
         steps.append(f"outputs are {used['outputs']}")
     return f"Preprocessing: {'; '.join(steps)}."
 

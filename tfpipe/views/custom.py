@@ -5,9 +5,10 @@ on the host and gets a NumPy array: tracing it unasked would freeze whatever Pyt
 """
 
 import copy
+import hashlib
 import inspect
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
@@ -16,6 +17,8 @@ import tensorflow as tf
 
 from tfpipe import imports
 from tfpipe.errors import InputError, brief
+from tfpipe.views.draws import seeded
+from tfpipe.views.pixel_scale import is_dark
 from tfpipe.views.steps import Custom, Placed
 
 
@@ -27,9 +30,36 @@ def function_of(step: Custom) -> Callable[..., Any]:
 
 
 def runs_on_host(placed: Placed) -> bool:
-    return isinstance(placed.step, Custom) and not isinstance(
-        function_of(placed.step), tf.types.experimental.PolymorphicFunction | keras.Layer
-    )
+    return isinstance(placed.step, Custom) and not _joins_graph(placed.step)
+
+
+def _joins_graph(step: Custom) -> bool:
+    return isinstance(function_of(step), tf.types.experimental.PolymorphicFunction | keras.Layer)
+
+
+def behaviour_digest(steps: Iterable[Custom], canvases: np.ndarray) -> str | None:
+    """Changes with the code that the functions import, and with what they make of these images.
+
+    The second shows a change in what no source has, such as a file that a function reads.
+    """
+    if not (named := [step for step in dict.fromkeys(steps) if not step.function]):
+        return None
+    # One that draws its own random numbers differs from itself, and is known by its code alone.
+    tried = [[_tried(step, canvases) for _ in range(2)] for step in named]
+    code = imports.source_digest([step.name for step in named], with_imports=True)
+    effects = b"".join(first for first, second in tried if first == second)
+    return hashlib.sha256(code.encode() + effects).hexdigest()
+
+
+def _tried(step: Custom, canvases: np.ndarray) -> bytes:
+    try:
+        if _joins_graph(step):
+            return bytes(apply_in_graph(tf.constant(canvases, tf.float32), step).numpy().tobytes())
+        function = HostFunction(step)
+        with seeded(0):
+            return b"".join(function(one, seed).tobytes() for seed, one in enumerate(canvases))
+    except Exception:  # It may need the steps before it. If it does not, the run names the fault.
+        return b""
 
 
 def apply_in_graph(images: tf.Tensor, step: Custom) -> tf.Tensor:
@@ -64,8 +94,9 @@ class HostFunction:
             result = result[..., None]
         if result.ndim != 3 or result.shape[-1] not in (1, image.shape[-1]) or not result.size:
             raise ValueError(f"it returned shape {result.shape} for an image of {image.shape}")
-        is_rescaled = 0 < result.max() <= 1 or (result.min() < 0 and result.max() < 16)
-        if result.dtype.kind == "f" and image.max() > 16 and is_rescaled:
+        # A view may darken an image, but hardly to 1 or below 0.
+        is_rescaled = result.dtype.kind == "f" and (0 < result.max() <= 1 or result.min() < 0)
+        if is_rescaled and is_dark(result) and not is_dark(image):
             raise ValueError("views work on pixels from 0 to 255; leave scaling to --normalize")
         return np.broadcast_to(result, (*result.shape[:2], image.shape[-1])).astype(np.float32)
 

@@ -4,11 +4,15 @@ They are a hash in elementwise integer arithmetic. TensorFlow's stateless genera
 a call, not one an image, and give other numbers under XLA.
 """
 
+import contextlib
 import dataclasses
 import math
+import random
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfpipe.views.steps import Builtin, Placed, Uniform
@@ -50,6 +54,19 @@ class Draws:
         for probability, place in placed.gates:
             is_open &= self.uniform(placed.key, place, "maybe") < probability
         return is_open
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Python's generator, from which Keras draws its seeds, and NumPy's, for a user's code."""
+    python, numpy = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
 
 
 def _shift(bits: tf.Tensor, by: int) -> tf.Tensor:

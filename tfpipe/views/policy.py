@@ -63,3 +63,12 @@ def _keyed(view: View) -> View:
     """A random view always shows its key. On any other a key would only hide a repeat."""
     random = any(placed.is_random for placed in view.placed())
     return View(view.steps, (view.key or (0,)) if random else ())
+
+
+def is_readable(view: str) -> bool:
+    """Whether a flagfile could name it. A function that was passed from Python has no such name."""
+    try:
+        parse_policy(view)
+    except InputError:
+        return False
+    return True

@@ -1,0 +1,24 @@
+"""The images of the run that saved a pool's outputs."""
+
+from typing import Any
+
+import numpy as np
+
+from tfpipe.config.layers import DataOptions
+from tfpipe.data.source import Source
+from tfpipe.engine.plan import open_data
+from tfpipe.errors import InputError
+from tfpipe.store.view_outputs import ViewOutputs
+
+
+def reopen_source(saved: ViewOutputs, data: Any) -> Source | None:
+    """The images, if they are still where they were. `data` is for those with no path."""
+    stored = {name: value for name, value in saved.run["options"].items() if value is not None}
+    try:
+        source = open_data(DataOptions.of({"data": data, **stored}), labelled=True)
+    except (InputError, OSError):
+        return None
+    is_same = saved.index.max() < len(source) and np.array_equal(
+        source.ids[saved.index], np.array(saved.ids, source.ids.dtype)
+    )
+    return source if is_same else None

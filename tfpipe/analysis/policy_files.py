@@ -1,0 +1,80 @@
+"""An analysis's flagfiles and tables."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfpipe.config.flagfile import as_flagfile
+from tfpipe.data.source import TEXT
+from tfpipe.report.verdict import number
+from tfpipe.store.tables import write_table
+from tfpipe.store.view_outputs import ViewOutputs
+from tfpipe.views.policy import is_readable
+
+# A policy replaces the first row. With the second, `predict` would skip or refuse new images.
+_NOT_CARRIED = (
+    *("views", "view_weights", "merge", "temperature", "save_outputs"),
+    *("limit", "group_by"),
+)
+
+
+def names(max_views: int) -> list[str]:
+    searched = (f"searched/{size + 1}.flags" for size in range(max_views))
+    return ["policy.flags", "weighted.flags", "views.csv", "split.csv", *searched]
+
+
+def write(
+    folder: Path, summary: dict[str, Any], saved: ViewOutputs, is_held_out: np.ndarray
+) -> None:
+    part = np.where(is_held_out, "held_out", "search")
+    write_table(folder / "split.csv", {"id": np.array(saved.ids, TEXT), "part": part})
+    rows = [_view_row(entry, summary["headline"]) for entry in summary["per_view"]]
+    write_table(
+        folder / "views.csv", {key: np.array([row[key] for row in rows]) for key in rows[0]}
+    )
+    policies = {
+        "policy.flags": summary["recommended"],
+        "weighted.flags": summary["learned_weights"],
+        **{f"searched/{len(one['views'])}.flags": one for one in summary["searched"]},
+    }
+    (folder / "searched").mkdir()
+    for name, policy in policies.items():
+        (folder / name).write_bytes(flagfile(policy, summary, saved.run["options"]).encode())
+
+
+def _view_row(entry: dict[str, Any], metric: str) -> dict[str, Any]:
+    found = entry["affinity"]
+    row = {"view": entry["view"], metric: entry["score"]}
+    row |= {name: found[name] for name in ("fixed", "broken") if name in found}
+    for name, value, interval in (
+        ("affinity", found["difference"], found["interval"]),
+        ("ratio", found["ratio"], found["ratio_interval"]),
+    ):
+        values = [value, *interval] if interval else [np.nan] * 3
+        row |= dict(zip([name, f"{name}_low", f"{name}_high"], values, strict=True))
+    return row
+
+
+def flagfile(policy: dict[str, Any], summary: dict[str, Any], run: dict[str, Any]) -> str:
+    """The policy, with the model, data and preprocessing from the `run`'s options."""
+    metric = summary["headline"]
+    flags = {k: v for k, v in run.items() if k not in _NOT_CARRIED and v is not None}
+    comments = [
+        f"From tfpipe analyze: {metric} is {number(policy['metrics'][metric])} on "
+        f"{summary['held_out_examples']:,} held-out images.",
+        f"evaluate gives {number(policy['all_images'][metric])} on all {summary['examples']:,}, "
+        "which include those that chose the views.",
+    ]
+    if not all(map(is_readable, policy["views"])):
+        comments.append("A view below was a Python function. Name it as module:function.")
+    if "limit" in run:
+        comments.append(f"Those images were a sample: add --limit={run['limit']} for it.")
+    if missing := [f"--{name}" for name in ("model", "data") if name not in flags]:
+        comments.append(f"Add {' and '.join(missing)}: the run does not name a single path.")
+    flags |= {"task": summary["task"], "views": ", ".join(policy["views"])}
+    if len(set(policy["view_weights"])) > 1:
+        flags["view_weights"] = ",".join(f"{weight:g}" for weight in policy["view_weights"])
+    if policy["temperature"] != 1:
+        flags["temperature"] = policy["temperature"]
+    return "".join(f"# {comment}\n" for comment in comments) + as_flagfile(flags)

@@ -1,0 +1,111 @@
+"""The table of commands. Each is the function of the same name in `tfpipe`."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from tfpipe.cluster.spec import is_chief
+from tfpipe.config.commands import (
+    AnalyzeOptions,
+    EvaluateOptions,
+    ExportOptions,
+    PackOptions,
+    PreviewOptions,
+)
+from tfpipe.config.options import CommandOptions
+from tfpipe.config.training import PseudoLabelOptions, StudyOptions
+from tfpipe.report import analysis, pseudo_labels, study, terminal
+from tfpipe.store.results import Results
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    purpose: str
+    options: type[CommandOptions]
+    # Flags that are needed. Where an entry has several, one of them is.
+    required: tuple[str, ...]
+    # Prints what the function returned, and gives the number of unreadable images.
+    conclude: Callable[[Any], int]
+    # Whether, given these flags, it is mostly the engine's loop, which runs a step on each core.
+    is_scoring: Callable[[dict[str, Any]], bool] = lambda keywords: False
+
+
+def _results(show: Callable[[Results], None]) -> Callable[[Results], int]:
+    def conclude(results: Results) -> int:
+        if is_chief():
+            show(results)
+        return int(results.unreadable)
+
+    return conclude
+
+
+def _path(what: str) -> Callable[[str], int]:
+    def conclude(path: str) -> int:
+        terminal.say(f"{what} is in {path}")
+        return 0
+
+    return conclude
+
+
+def _packed(packed: Any) -> int:
+    terminal.say(f"Packed {packed.images:,} images in {len(packed.shards):,} shard(s).")
+    if packed.unreadable:
+        terminal.say(
+            f"{len(packed.unreadable):,} file(s), such as {next(iter(packed.unreadable))}, could "
+            "not be read. Every run on this pack will list them as unreadable."
+        )
+    terminal.say(f"Give it as --data={packed.output_dir}")
+    return len(packed.unreadable)
+
+
+COMMANDS = {
+    "evaluate": Command(
+        "Score a model on labelled images, with test-time augmentation.",
+        EvaluateOptions,
+        ("model", "data"),
+        _results(terminal.show),
+        lambda keywords: True,
+    ),
+    "predict": Command(
+        "Predict images that have no labels.",
+        EvaluateOptions,
+        ("model", "data"),
+        _results(terminal.show),
+        lambda keywords: True,
+    ),
+    "preview": Command(
+        "Draw each view of a few images, as the model gets them.",
+        PreviewOptions,
+        ("data",),
+        _path("The sheet"),
+    ),
+    "export": Command(
+        "Write one SavedModel with the preprocessing, views and merge inside.",
+        ExportOptions,
+        ("model",),
+        _path("The float32 SavedModel"),
+    ),
+    "pack": Command(
+        "Write a data set as sharded TFRecords.", PackOptions, ("data", "output_dir"), _packed
+    ),
+    "analyze": Command(
+        "Find which views are worth their cost.",
+        AnalyzeOptions,
+        ("model run", "data run"),
+        _results(analysis.show),
+        lambda keywords: not keywords.get("run"),
+    ),
+    "pseudo-label": Command(
+        "Label images with a model, and retrain on them.",
+        PseudoLabelOptions,
+        ("model", "data"),
+        _results(pseudo_labels.show),
+        lambda keywords: not keywords.get("train_data"),
+    ),
+    "study": Command(
+        "Measure augmentations for training.",
+        StudyOptions,
+        ("model", "data", "validation_data", "test_data", "augmentations"),
+        _results(study.show),
+    ),
+}

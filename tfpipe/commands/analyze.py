@@ -1,0 +1,119 @@
+"""`tfpipe analyze`: which views are worth their cost, from one pass over a pool of them."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from tfpipe import files
+from tfpipe.analysis import policy_files
+from tfpipe.analysis.analysed_run import reopen_source
+from tfpipe.analysis.figures import find
+from tfpipe.analysis.pool import open_pool
+from tfpipe.commands.evaluation import run_evaluation
+from tfpipe.config.commands import AnalyzeOptions
+from tfpipe.config.model_names import expand
+from tfpipe.errors import InputError
+from tfpipe.report import analysis
+from tfpipe.report.analysis_pictures import illustrations
+from tfpipe.report.progress import Reporter
+from tfpipe.store.fingerprint import digest_of, fingerprint
+from tfpipe.store.results import FORMAT_VERSION, Results
+from tfpipe.store.run_folder import Claim, RunFolder
+from tfpipe.store.view_outputs import ViewOutputs, open_outputs
+
+_COMMAND = "analyze"
+
+
+def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results:
+    """Measures each view of a pool, searches it for a policy, and writes that as a flagfile.
+
+    Args:
+        model, data: As in `evaluate`, which then scores the pool. Or neither, and `run`.
+        **keywords: `run`, the folder of an evaluation with `save_outputs`; `max_views`;
+            `held_out`; and those of `evaluate`.
+
+    Raises:
+        InputError: The options, model, data or saved outputs are wrong.
+    """
+    options = AnalyzeOptions.of({"model": model, "data": data, **keywords})
+    if path := options.output.output_dir:  # Now, and not after the model's pass.
+        may_be_own = bool(options.search.run) or files.exists(files.join(path, "pool"))
+        _has_work(_folder(options, path, "", overwrite=may_be_own), options)
+    with open_outputs(options.search.run or _score_pool(options)) as saved:
+        return _analyse(saved, options)
+
+
+def _score_pool(options: AnalyzeOptions) -> str:
+    if options.model.model is None:
+        raise InputError("Give run, a folder with saved outputs, or a model and data.")
+    if len(expand(options.model.model)) * len(expand(options.model.weights)) > 1:
+        raise InputError("analyze takes one model at a time.")
+    inside = options.output.output_dir and files.join(options.output.output_dir, "pool")
+    # --overwrite lets another pool go, and keeps this one.
+    return run_evaluation(options.for_pool(inside), labelled=True, repeat=False).output_dir
+
+
+def _folder(
+    options: AnalyzeOptions, path: str, digest: str, *, overwrite: bool = False
+) -> RunFolder:
+    asked = options.output.overwrite
+    return RunFolder(
+        path, Claim(digest, _COMMAND), None, asked or overwrite, asked, options.input_files
+    )
+
+
+def _has_work(folder: RunFolder, options: AnalyzeOptions) -> bool:
+    """Not even --overwrite gives up another command's hours for an analysis's seconds."""
+    if (holder := folder.holder()) and holder.command != _COMMAND:
+        raise InputError(
+            f"{folder.path} holds the results of {holder.command or 'another command'}, which "
+            "analyze never replaces. Choose another --output_dir; the run to analyse is --run."
+        )
+    return folder.has_work(policy_files.names(options.search.max_views))
+
+
+def _analyse(saved: ViewOutputs, options: AnalyzeOptions) -> Results:
+    began, search, seed = time.perf_counter(), options.search, options.views.seed
+    pool, source = open_pool(saved), reopen_source(saved, options.data.data)
+    versions = list(map(files.version, saved.paths))
+    settings = {"max_views": search.max_views, "held_out": search.held_out, "seed": seed}
+    run = (saved.run.get("fingerprint") or versions, saved.run["model"])
+    digest = fingerprint(_COMMAND, settings, data=run).digest
+    default = files.join(saved.folder, f"analysis-{digest[:10]}")
+    folder = _folder(options, options.output.output_dir or default, digest)
+    # The same run has new outputs once it is scored again, and groups are read from the data.
+    inputs = digest_of(versions, source and source.digest())
+    folder.repeat |= (folder.finished() or {}).get("inputs") != inputs
+    note = Reporter(quiet=options.output.quiet).note
+    if not _has_work(folder, options):
+        return Results(folder.path, folder.earlier_results(note))
+
+    found = find(pool, search, seed)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "inputs": inputs,
+        "run": saved.folder,
+        "task": saved.header["task"],
+        "model": saved.run["model"],
+        "unreadable": saved.run["unreadable"],
+        "seed": seed,
+        "max_views": search.max_views,
+        **found.summary,
+        "groups": pool.task.metrics.by_group(source.groups, found.rows) if source else {},
+        "timing": {"pool_seconds": saved.run["seconds"]},
+    }
+
+    def write_files(stage: Path) -> None:
+        policy_files.write(stage, summary, saved, found.is_held_out)
+
+    def page() -> str:
+        shown = illustrations(pool.task, found.rows, found.baseline, saved, source)
+        flags = policy_files.flagfile(summary["recommended"], summary, saved.run["options"])
+        return analysis.page(summary, *shown, flags)
+
+    def time_it() -> None:
+        summary["timing"]["analysis_seconds"] = time.perf_counter() - began
+
+    folder.take(note)
+    folder.publish(summary, write_files, page, note, time_it)
+    return Results(folder.path, folder.close())

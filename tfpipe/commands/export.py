@@ -1,0 +1,75 @@
+"""`tfpipe export`: one SavedModel, from encoded images to merged predictions."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe import files
+from tfpipe.commands.serving import answer, serving_pipeline
+from tfpipe.config.commands import ExportOptions
+from tfpipe.data import exif
+from tfpipe.data.decode import decode_in_graph
+from tfpipe.engine.plan import Pipeline
+from tfpipe.engine.step import plain_step
+from tfpipe.engine.warmup import settle_outputs
+from tfpipe.errors import InputError
+from tfpipe.store.output_folder import OutputFolder
+
+_GRAPH = "saved_model.pb"
+
+
+def export(model: Any = None, data: Any = None, **keywords: Any) -> str:
+    """Writes a float32 SavedModel from encoded images to merged predictions. Returns its folder.
+
+    `data` is optional, and only names the classes, as it does in `evaluate`.
+    """
+    options = ExportOptions.of({"model": model, "data": data, **keywords})
+    path = options.export.export_dir
+    folder = OutputFolder(path, "export", options.input_files)
+    folder.check_writable([_GRAPH])
+    is_empty = all(name.startswith(".") for name, _ in files.entries(path))
+    if not (is_empty or (options.output.overwrite and folder.holds_files())):
+        raise InputError(f"{path} is not empty. --overwrite replaces an earlier export there.")
+    module = _module(serving_pipeline(options), ignore_exif=options.data.ignore_exif)
+    signatures = {"serving_default": module.serve, "indexed": module.serve_indexed}
+    with folder.staging(last=_GRAPH) as stage, files.without_wildcards(str(stage)) as plain:
+        tf.saved_model.save(module, plain, signatures)
+    folder.remove_earlier()
+    return path
+
+
+def _module(pipeline: Pipeline, *, ignore_exif: bool) -> tf.Module:
+    if any(one.host_steps for one in pipeline.inputs):
+        raise InputError("A view that runs on the host cannot be exported. Make it a tf.function.")
+    noise = np.random.default_rng(0)
+    canvases = tuple(
+        noise.integers(0, 256, (4, *one.canvas.shape), np.uint8) for one in pipeline.inputs
+    )
+    step = plain_step(pipeline, "float32")
+    settle_outputs(step, {"index": np.arange(4, dtype=np.int32), "inputs": canvases})
+
+    def paint(content: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        image = decode_in_graph(content, ignore_exif=True)
+        image = image if ignore_exif else exif.upright(image, content)
+        return tuple(one.canvas.paint(image) for one in pipeline.inputs)
+
+    def serve_indexed(images: tf.Tensor, index: tf.Tensor) -> dict[str, tf.Tensor]:
+        specs = tuple(tf.TensorSpec(one.canvas.shape, tf.uint8) for one in pipeline.inputs)
+        inputs = tf.map_fn(paint, images, fn_output_signature=specs)
+        columns = answer(step({"index": index, "inputs": inputs}))
+        return columns | pipeline.task.presentation.served(columns)
+
+    encoded = tf.TensorSpec([None], tf.string, "images")
+    module = tf.Module()
+    module.serve_indexed = tf.function(
+        serve_indexed, [encoded, tf.TensorSpec([None], tf.int32, "index")], autograph=False
+    )
+    module.serve = tf.function(
+        lambda images: module.serve_indexed(images, tf.zeros_like(images, tf.int32)),
+        [encoded],
+        autograph=False,
+    )
+    # Layers that serve as views bring variables, which a SavedModel must own.
+    module.captured = list(module.serve_indexed.get_concrete_function().variables)
+    return module

@@ -1,0 +1,110 @@
+"""The files of a finished evaluation."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfpipe.config.flagfile import as_flagfile, of_one_model
+from tfpipe.data.source import TEXT
+from tfpipe.engine.plan import ENSEMBLE, Pipeline, Plan
+from tfpipe.report import evaluation
+from tfpipe.report.summary import summarize
+from tfpipe.store import view_outputs
+from tfpipe.store.progress import SavedProgress
+from tfpipe.store.run_folder import Note, RunFolder, safe_name
+from tfpipe.store.tables import write_table
+from tfpipe.tasks.task import Rows
+
+
+def file_names(plan: Plan) -> Iterator[str]:
+    """Those that `publish` will write, beside every run's own."""
+    pipeline, shown = plan.pipeline, plan.pipeline.task.presentation
+    yield "unreadable.csv"
+    for folder in dict.fromkeys(["", *_model_folders(pipeline)]):
+        yield from (folder + name for name in _table_names(pipeline))
+    for folder in _model_folders(pipeline):
+        yield from (folder + name for name in view_outputs.FILES if pipeline.keeps_outputs)
+        if pipeline.has_image_files:
+            yield from (folder + shown.image_file(i) for i in plan.source.ids_of(plan.indices))
+
+
+def publish(
+    plan: Plan,
+    folder: RunFolder,
+    saved: SavedProgress,
+    facts: dict[str, Any],
+    began: float,
+    note: Note,
+) -> None:
+    """`facts` are the entries of `results.json` that tell how the run went."""
+    pipeline, scores, unreadable = plan.pipeline, saved.scores(), saved.unreadable()
+    summary, best = summarize(plan, scores)
+    summary |= {"unreadable": len(unreadable), **facts}
+    ids = plan.source.ids_of(scores.indices)
+
+    def time_it() -> None:
+        summary["timing"]["total_seconds"] = time.perf_counter() - began
+
+    def write_own(place: Path, number: int) -> None:
+        if pipeline.keeps_outputs and number < len(pipeline.models):
+            header = {key: summary[key] for key in ("task", "views", "view_weights", "class_names")}
+            header["run"] = {
+                "model": pipeline.names[number],
+                "fingerprint": folder.claim.fingerprint,
+                "options": of_one_model(folder.options, number),
+                "preprocessing": pipeline.models[number].describe(),
+                "unreadable": len(unreadable),
+                "seconds": time.perf_counter() - began,
+            }
+            blocks = saved.blocks(number, "outputs")
+            view_outputs.write_outputs(place, header, ids, scores.shared, blocks)
+        if pipeline.has_image_files:
+            contents = itertools.chain.from_iterable(saved.blocks(number, "file"))
+            for id_, content in zip(ids, contents, strict=True):
+                path = place / pipeline.task.presentation.image_file(id_)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+
+    def write_files(stage: Path) -> None:
+        for place, number in dict.fromkeys(
+            [*zip(_model_folders(pipeline), itertools.count()), ("", best)]
+        ):
+            _write_tables(pipeline, stage / place, ids, scores.tta(number))
+        for number, place in enumerate(_model_folders(pipeline)):
+            write_own(stage / place, number)
+        failed = plan.source.ids_of(np.fromiter(unreadable, np.int32))
+        reasons = np.array(list(unreadable.values()), TEXT)
+        write_table(stage / "unreadable.csv", {"id": failed, "reason": reasons})
+
+    def page() -> str:
+        return evaluation.page(plan, scores, best, summary, as_flagfile(folder.options))
+
+    folder.publish(summary, write_files, page, note, time_it)
+
+
+def _model_folders(pipeline: Pipeline) -> list[str]:
+    """What the names of each model's own files start with."""
+    if len(pipeline.names) == 1:
+        return [""]
+    numbers = [*range(len(pipeline.models)), ENSEMBLE]
+    return [
+        f"models/{n}-{safe_name(name)}/" for n, name in zip(numbers, pipeline.names, strict=False)
+    ]
+
+
+def _table_names(pipeline: Pipeline) -> list[str]:
+    more = pipeline.task.presentation.table_names if pipeline.is_labelled else ()
+    return [f"{name}.csv" for name in ("predictions", *more)]
+
+
+def _write_tables(pipeline: Pipeline, place: Path, ids: np.ndarray, rows: Rows) -> None:
+    shown = pipeline.task.presentation
+    extra: Rows = {name: rows[name] for name in ("disagreement", "views") if name in rows}
+    tables = [{"id": ids, **shown.predictions(rows), **extra}]
+    tables += shown.tables(rows) if pipeline.is_labelled else []
+    for name, table in zip(_table_names(pipeline), tables, strict=True):
+        write_table(place / name, table)

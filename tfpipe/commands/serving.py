@@ -1,0 +1,27 @@
+"""What `export` and `Predictor` share: a pipeline with one answer for each image."""
+
+import dataclasses
+from typing import Any
+
+from tfpipe.config.commands import EvaluateOptions
+from tfpipe.engine.plan import Pipeline, make_pipeline, make_plan, open_models
+from tfpipe.engine.step import StepResult
+from tfpipe.errors import InputError
+
+
+def serving_pipeline(options: EvaluateOptions) -> Pipeline:
+    """`--data` is optional, and only names the classes."""
+    if options.run.adaptive:
+        raise InputError("--adaptive saves time by repacking a data set, so it cannot serve.")
+    if options.data.data is None:
+        found = make_pipeline(options, open_models(options), None, labelled=False)
+    else:
+        found = make_plan(options, labelled=True).pipeline
+    if len(found.models) > 1 and not found.has_ensemble:
+        raise InputError("Serving takes one model, or several with --ensemble.")
+    return dataclasses.replace(found, is_labelled=False, keeps_outputs=False)
+
+
+def answer(result: StepResult) -> dict[str, Any]:
+    """The only model's, or the ensemble's."""
+    return {**result.models[-1].tta, "output": result.merged[-1], "sound": result.sound}

@@ -1,0 +1,168 @@
+"""The options of each command, made of the layers' own. Those for training are in training.py."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from tfpipe import files, imports
+from tfpipe.config import model_names
+from tfpipe.config.flagfile import as_data
+from tfpipe.config.layers import (
+    DataOptions,
+    ModelOptions,
+    OutputOptions,
+    PreprocessingOptions,
+    RunOptions,
+    ViewOptions,
+    by_content,
+    operational,
+)
+from tfpipe.config.options import CommandOptions, Options, option
+from tfpipe.config.tasks import TASKS, TaskOptions
+from tfpipe.errors import InputError
+from tfpipe.views.steps import Custom
+
+# A sixteenth is a whole number of pixels at the usual input sizes, so these shifts do not blur.
+POOL = (
+    "(identity, shift(x=[-0.0625, 0.0625]), shift(y=[-0.0625, 0.0625]), "
+    "shift([-0.0625, 0.0625], [-0.0625, 0.0625]), rotate([-10, 10]), zoom([0.9, 1.1, 1.2]), "
+    "shear(10)) * flip"
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(CommandOptions):
+    data: DataOptions
+    model: ModelOptions
+    task: TaskOptions
+    preprocessing: PreprocessingOptions
+    views: ViewOptions
+    run: RunOptions
+    output: OutputOptions
+
+    def __post_init__(self) -> None:
+        for name in self.changed().keys() & self.task.REFUSES:
+            raise InputError(f"--{name} does not apply to --task={self.task.name}.")
+        if self.run.adaptive and self.task.merge != "mean":
+            raise InputError("--adaptive stops on the running mean, so it needs --merge=mean.")
+
+    @property
+    def custom_views(self) -> list[Custom]:
+        return self.views.policy.customs
+
+    @property
+    def model_code(self) -> list[str]:
+        """The user's modules that make the models, as `imports.load` takes them."""
+        builders = filter(model_names.is_builder, model_names.expand(self.model.model))
+        return [*builders, *filter(None, [self.model.custom_objects])]
+
+    @property
+    def code(self) -> list[str]:
+        """Those, and the views' modules."""
+        return [*self.model_code, *(step.name for step in self.custom_views if not step.function)]
+
+    def input_files(self) -> Iterator[str]:
+        """All but the data's, which its source knows."""
+        yield from self.output.flagfiles
+        models = model_names.expand([self.model.model, self.model.weights])
+        for path in (*models, self.task.class_names):
+            if isinstance(path, str):
+                yield from (path, files.join(path, "saved_model.pb"))
+
+    def recorded(self) -> dict[str, Any]:
+        """The options that decide the results, as JSON that means the same from any folder."""
+        values = self.changed("value", "content")
+        if folders := imports.folders_of(self.code):
+            values["import_dirs"] = folders
+        return {name: as_data(name, value) for name, value in values.items()}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SheetOptions(Options):
+    sheet: str = operational("preview.png", "path", "The PNG file to write.")
+    images: int = operational(4, "int", "How many images to draw.", least=1, most=64)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PreviewOptions(EvaluateOptions):
+    preview: SheetOptions
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SavedModelOptions(Options):
+    export_dir: str = operational("exported", "path", "The SavedModel folder to write.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExportOptions(EvaluateOptions):
+    export: SavedModelOptions
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ShardOptions(Options):
+    shard_images: int = option(
+        2048, "int", "The most images in a shard. A shard also ends at 256 MB.", least=1
+    )
+    unlabelled: bool = option(False, "bool", "Pack images that have no labels, for predict.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PackOptions(CommandOptions):
+    WITHOUT = ("limit", "ignore_exif")
+    HELP: ClassVar = {
+        "output_dir": "The folder for the shards and their manifest.",
+        "overwrite": "Replace the pack in --output_dir.",
+        "max_unreadable": "More files than this that cannot be read end with exit status 3.",
+    }
+
+    data: DataOptions
+    pack: ShardOptions
+    output: OutputOptions
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SearchOptions(Options):
+    run: str | None = by_content(
+        None, "path", "The folder of a run with saved outputs, in place of --model and --data."
+    )
+    max_views: int = option(10, "int", "The most views that a policy may have.", least=1, most=64)
+    held_out: float = option(
+        0.5, "float", "The share of images that only score what others chose.", least=0.1, most=0.9
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AnalyzeOptions(EvaluateOptions):
+    DEFAULTS: ClassVar = {"views": POOL}
+    HELP: ClassVar = {
+        "views": "The pool to choose from. It must have identity.",
+        "output_dir": "Where the analysis goes. Default: a folder inside the analysed run's.",
+    }
+
+    search: SearchOptions
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.search.run:
+            own = {"seed", *SearchOptions.declared(), *OutputOptions.declared()}
+            for name in self.changed().keys() - own:
+                raise InputError(f"--run reads saved outputs, so --{name} does not apply.")
+            return
+        check_can_be_analysed(self.task)
+        if self.run.adaptive:
+            raise InputError("analyze needs every view, and --adaptive skips some.")
+        if self.views.policy.identity is None:
+            raise InputError("Each view is compared with identity, so add that to --views.")
+
+    def for_pool(self, output_dir: str | None) -> EvaluateOptions:
+        """Of the evaluation that saves the pool's outputs."""
+        layers = {name: getattr(self, name) for name in EvaluateOptions._layers()}
+        layers["run"] = dataclasses.replace(self.run, save_outputs=True)
+        layers["output"] = dataclasses.replace(self.output, output_dir=output_dir)
+        return EvaluateOptions(**layers)
+
+
+def check_can_be_analysed(task: TaskOptions) -> None:
+    if not task.CAN_BE_ANALYSED:
+        served = " and ".join(name for name, options in TASKS.items() if options.CAN_BE_ANALYSED)
+        raise InputError(f"analyze serves {served}, not {task.name}.")

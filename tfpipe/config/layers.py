@@ -1,0 +1,154 @@
+"""The options of each layer. A flag has the same name as its keyword."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfpipe.config.options import Options, option
+from tfpipe.errors import InputError
+from tfpipe.views.policy import Policy, parse_policy
+
+MAX_SIDE = 8192
+
+by_content = functools.partial(option, affects="content")
+operational = functools.partial(option, affects="nothing")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataOptions(Options):
+    data: Any = by_content(None, "path", "Class folders, a CSV (path,label) or a TFRecord glob.")
+    image_dir: str | None = by_content(
+        None, "path", "The folder that a CSV's paths are relative to. Default: the CSV's own."
+    )
+    path_column: str | None = option(None, "text", "The CSV column of image paths.")
+    label_column: tuple[str, ...] = option(
+        (), "texts", "The CSV column of labels, or one column for each of the model's outputs."
+    )
+    group_by: tuple[str, ...] = option((), "texts", "CSV columns to break the metrics down by.")
+    image_key: str | None = option(None, "text", "The TFRecord feature with the encoded image.")
+    label_key: str | None = option(None, "text", "The TFRecord feature with the label.")
+    limit: int | None = option(None, "int", "Score a sample of this many images.", least=1)
+    ignore_exif: bool = option(False, "bool", "Ignore EXIF orientation, as timm and Keras do.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelOptions(Options):
+    model: Any = by_content(
+        None,
+        "text",
+        "A .keras or .h5 file, a SavedModel, a KerasHub preset (hf://timm/resnet18.a1_in1k) or "
+        "module:function. Several, as a comma-separated list or a glob, are ranked.",
+    )
+    weights: Any = by_content(
+        None, "text", "A .weights.h5 or a checkpoint to load into --model; or a list or a glob."
+    )
+    custom_objects: str | None = by_content(None, "text", "A module that defines custom layers.")
+    import_dirs: tuple[str, ...] = by_content(
+        (), "paths", "Folders in which to look for your own modules, before the current one."
+    )
+    output_name: str | None = option(None, "text", "Which of a model's several outputs to score.")
+    outputs: str = option(
+        "auto", "text", "What the model returns.", choices=("auto", "logits", "probabilities")
+    )
+    ensemble: bool = option(False, "bool", "With several models, score their mean too.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PreprocessingOptions(Options):
+    normalize: Any = by_content(
+        None,
+        "text",
+        "The pixel scale that the model expects: none (0-255), unit (0-1), signed (-1 to 1), "
+        "imagenet, caffe, or MEAN/DEVIATION on the 0-1 scale, as 0.5,0.5,0.5/0.2,0.2,0.2.",
+    )
+    resize: str | None = by_content(
+        None,
+        "text",
+        "crop resizes the short side and takes the centre; stretch ignores the aspect ratio.",
+        choices=("crop", "stretch"),
+    )
+    image_size: tuple[int, ...] = by_content(
+        (), "ints", "The model's input: a side, or HEIGHTxWIDTH.", least=1, most=MAX_SIDE
+    )
+    crop_fraction: float | None = by_content(
+        None, "float", "The input's share of the canvas's side.", least=0.25, most=1
+    )
+    interpolation: str | None = by_content(
+        None, "text", "How to resize.", choices=("bicubic", "bilinear", "nearest", "lanczos")
+    )
+    antialias: bool | None = by_content(None, "bool", "Widen the resize filter when shrinking.")
+    pre_crop: tuple[int, ...] = by_content(
+        (), "ints", "A centre crop in source pixels, before resizing.", least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("image_size", "pre_crop"):
+            if len(getattr(self, name)) > 2:
+                raise InputError(f"--{name} is one side, or HEIGHTxWIDTH.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ViewOptions(Options):
+    views: Any = by_content(
+        "flip", "text", "The policy, such as 'identity, hflip, rotate([-10, 10])'."
+    )
+    functions: Mapping[str, Callable[..., Any]] | None = by_content(
+        None, "python", "Custom views, under the names that the policy calls them by."
+    )
+    view_weights: tuple[float, ...] = by_content((), "floats", "A weight for each view.", least=0)
+    seed: int = option(0, "int", "Seeds random views and samples.", least=0, most=2**32 - 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self.policy  # A misspelt view is refused now, before TensorFlow loads.
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return parse_policy(self.views, weights=self.view_weights, functions=self.functions)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    adaptive: bool = option(False, "bool", "Stop adding views once an image's class is settled.")
+    audit_share: float = option(
+        0.02, "float", "The share of images that --adaptive checks with all views.", least=0, most=1
+    )
+    precision: str = option(
+        "auto",
+        "text",
+        "auto is mixed where the hardware gains from it.",
+        choices=("auto", "float32", "bfloat16", "float16"),
+    )
+    save_outputs: bool = option(False, "bool", "Store every view's output, for analyze.")
+    batch_size: int | None = operational(
+        None, "int", "Images a step on each device. Default: chosen for it.", least=1, most=65536
+    )
+    cache_dir: str | None = operational(None, "path", "A local folder that keeps decoded images.")
+    tpu: str | None = operational(None, "text", "A TPU's name or address; 'local' on a TPU VM.")
+    worker_timeout: float = operational(
+        300.0, "float", "Seconds to wait for a worker to start or to answer.", least=1
+    )
+    save_every: float = operational(30.0, "float", "Seconds between saves of progress.", least=0)
+    profile_dir: str | None = operational(None, "path", "Write a TensorFlow profiler trace here.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.adaptive and self.save_outputs:
+            raise InputError("--save_outputs needs every view, and --adaptive skips some.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OutputOptions(Options):
+    output_dir: str | None = operational(
+        None, "path", "Where results go. Default: a folder under runs/ named after the run."
+    )
+    overwrite: bool = operational(False, "bool", "Replace the results in --output_dir.")
+    max_unreadable: int = operational(
+        0, "int", "More unreadable images than this end with exit status 3.", least=0
+    )
+    quiet: bool = operational(False, "bool", "Show no progress and no notes.")
+    flagfiles: tuple[str, ...] = operational(
+        (), "python", "The files that these options came from, which are inputs of the command."
+    )

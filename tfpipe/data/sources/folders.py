@@ -1,0 +1,147 @@
+"""Class folders, and folders of unlabelled images."""
+
+import os
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfpipe import files
+from tfpipe.data.image_files import FileSource, file_stamps
+from tfpipe.data.source import Column, OwnFiles, Request, compact
+from tfpipe.errors import InputError, check_utf8
+
+_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "icon\r", "lost+found"}
+# Any other file is taken for an image, so that one of an unknown kind is listed as unreadable.
+_NOT_IMAGES = (
+    *(".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".html", ".pdf", ".log"),
+    *(".py", ".ipynb", ".sh", ".flags", ".ini", ".db", ".xmp", ".aae", ".xlsx", ".lnk"),
+    *(".zip", ".tar", ".gz", ".tgz", ".h5", ".keras", ".npy", ".npz"),
+)
+_NOTICES = {"license", "licence", "readme", "copying", "notice"}
+_TRAINING = re.compile(r"(?<![a-z])train(ing)?(set)?(?![a-z])", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|val(id(ation)?)?)(set)?(?![a-z])", re.IGNORECASE)
+
+
+def takes(request: Request) -> bool:
+    """A folder; or, without labels, one image."""
+    data = request.data
+    is_one_image = request.paths == [data] and "record" not in os.path.basename(data).lower()
+    return files.is_folder(data) or (is_one_image and not request.labelled)
+
+
+def open_source(request: Request) -> FileSource:
+    path = request.data
+    if not files.is_folder(path):
+        tree = _Tree(os.path.dirname(path), request.own_files)
+        return tree.source(compact([os.path.basename(path)]))
+    tree = _Tree(path, request.own_files)
+    return (
+        _class_folders(tree, path) if request.labelled else tree.source(compact(tree.walk("", ())))
+    )
+
+
+def _class_folders(tree: "_Tree", root: str) -> FileSource:
+    entries = tree.entries("")
+    top = (os.path.realpath(root),)
+    folders = [name for name, is_folder in entries if is_folder and not tree.loops(name, top)]
+    listed = {name: compact(tree.walk(name, top)) for name in folders}
+    # One with tfpipe's own files and no image, such as runs/, is no class.
+    classes = [name for name in folders if len(listed[name]) or name not in tree.with_own_files]
+    if not classes:
+        raise InputError(
+            f"{root} has no class folders. Give a CSV of labels, or use `predict` without labels."
+        )
+    _refuse_if_too_high(tree, root, classes)
+    found = [listed[name] for name in classes]
+    source = tree.source(np.concatenate(found))
+    codes = np.repeat(np.arange(len(classes), dtype=np.int32), [len(ids) for ids in found])
+    source.labels = {"label": Column(classes, codes, from_folders=True)}
+    if loose := [name for name, is_folder in entries if not is_folder]:
+        source.notes.append(
+            f"{len(loose)} file(s) outside the class folders, such as {loose[0]}, have no label "
+            "and are left out."
+        )
+    if empty := [name for name, ids in zip(classes, found, strict=True) if not len(ids)]:
+        source.notes.append(f"{len(empty)} class folder(s), such as {empty[0]}, have no images.")
+    return source
+
+
+class _Tree:
+    """Lists the images under `root`, and counts the documents that it passes over.
+
+    Files that tfpipe wrote are left out, or a second run would read the first one's.
+    """
+
+    def __init__(self, root: str, own_files: OwnFiles) -> None:
+        self.own_files = own_files
+        self.with_own_files: set[str] = set()  # Top folders.
+        self._own: set[str] = set()
+        self._root = root
+        self._documents = 0
+        self._first_document = ""
+
+    def source(self, ids: np.ndarray) -> FileSource:
+        if not len(ids):
+            raise InputError(f"There are no images under {self._root}.")
+        source = FileSource(root=self._root, ids=ids, stamps=file_stamps(self._root, ids))
+        if self._documents:
+            source.notes.append(
+                f"{self._documents} file(s), such as {self._first_document}, are not images and "
+                "are left out."
+            )
+        return source
+
+    def entries(self, relative: str) -> list[tuple[str, bool]]:
+        folder = files.join(self._root, relative)
+        try:
+            found = files.entries(folder)
+        except PermissionError:
+            raise InputError(f"You have no permission to read {folder}.") from None
+        start = f"{relative}/" if relative else ""
+        own = {start + name for name in self.own_files(folder, (name for name, _ in found))}
+        self._own |= own
+        self.with_own_files.update(name.partition("/")[0] for name in own)
+        kept = []
+        for entry in found:
+            name, is_folder = entry
+            lowered = name.lower()
+            if lowered.startswith(".") or lowered in _LITTER or start + name in self._own:
+                continue
+            if not name.isascii():
+                check_utf8(files.join(folder, name))
+            if is_folder or not (lowered.endswith(_NOT_IMAGES) or lowered in _NOTICES):
+                kept.append(entry)
+            elif relative:  # Beside the class folders, documents are usual.
+                self._documents += 1
+                self._first_document = self._first_document or f"{relative}/{name}"
+        return kept
+
+    def loops(self, relative: str, ancestors: tuple[str, ...]) -> bool:
+        """A link to a folder that holds it would list the same images again."""
+        real = os.path.join(os.path.realpath(files.join(self._root, relative)), "")
+        return any(os.path.join(ancestor, "").startswith(real) for ancestor in ancestors)
+
+    def walk(self, relative: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+        ancestors = (*ancestors, os.path.realpath(files.join(self._root, relative)))
+        for name, is_folder in self.entries(relative):
+            path = f"{relative}/{name}" if relative else name
+            if not is_folder:
+                yield path
+            elif not self.loops(path, ancestors):
+                yield from self.walk(path, ancestors)
+
+
+def _refuse_if_too_high(tree: _Tree, root: str, classes: list[str]) -> None:
+    """The root holds one folder, or splits such as `train` and `test`, with the classes inside."""
+    held_out = list(filter(_HELD_OUT.search, classes))
+    splits = list(dict.fromkeys([*held_out, *filter(_TRAINING.search, classes)]))
+    if len(classes) > 1 and not (held_out and len(splits) > 1):
+        return
+    for name in splits or classes:
+        inside = _Tree(root, tree.own_files).entries(name)
+        if len(inside) > 1 and all(is_folder for _, is_folder in inside):
+            raise InputError(
+                f"{root} is one level above the class folders. "
+                f"Did you mean --data={files.join(root, name)}?"
+            )

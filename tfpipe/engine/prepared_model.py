@@ -1,0 +1,135 @@
+"""One model of a run, with the preprocessing that it needs."""
+
+import dataclasses
+from typing import Any
+
+from tfpipe.config.layers import ModelOptions, PreprocessingOptions
+from tfpipe.data.canvas import Canvas
+from tfpipe.data.host_views import Input
+from tfpipe.data.source import Source
+from tfpipe.errors import InputError
+from tfpipe.models.loading import Model
+from tfpipe.models.preprocessing import Normalization, normalization
+from tfpipe.models.runtime import Runtime
+from tfpipe.models.runtimes.tensorflow_graph import TensorFlowGraph
+from tfpipe.views import render
+from tfpipe.views.policy import Policy
+from tfpipe.views.steps import View
+
+_RESIZING = {"crop": ("bicubic", True), "stretch": ("bilinear", False), None: ("bilinear", False)}
+
+
+@dataclasses.dataclass
+class PreparedModel:
+    name: str
+    runtime: Runtime
+    canvas: Canvas
+    normalization: Normalization
+    # Logits or probabilities. None until real outputs show which, and for outputs that are neither.
+    outputs: str | None
+
+    @property
+    def are_outputs_evident(self) -> bool:
+        """Anything may be logits, but only some values are probabilities."""
+        return self.outputs is not None and self.outputs in (
+            "logits",
+            self.runtime.evident_outputs(),
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            **dataclasses.asdict(self.canvas),
+            "canvas_size": self.canvas.frame.canvas,
+            "normalize": self.normalization.name,
+            "outputs": self.outputs,
+        }
+
+
+def input_for(view: View, canvas: Canvas) -> Input:
+    sized = dataclasses.replace(canvas, input_size=view.input_size(canvas.input_size))
+    return Input(sized, render.split(view)[0])
+
+
+def prepare_model(
+    model: Model,
+    options: ModelOptions,
+    preprocessing: PreprocessingOptions,
+    policy: Policy,
+    source: Source | None,
+) -> PreparedModel:
+    canvas = build_canvas(preprocessing, policy, model, source)
+    from_files = source is None or source.is_encoded
+    sizes = dict.fromkeys(view.input_size(canvas.input_size) for view in policy.views)
+    if any(model.image_shape[:2]) and (other := set(sizes) - {canvas.input_size}):
+        raise InputError(f"{model.name} takes a fixed size, so it cannot run at {other.pop()}.")
+    runtime = TensorFlowGraph(model, sizes, options.output_name)
+    outputs = runtime.evident_outputs()
+    if options.outputs != "auto":
+        if outputs == "probabilities" != options.outputs:
+            raise InputError(f"{model.name} ends in a softmax or sigmoid: drop --outputs=logits.")
+        outputs = options.outputs
+    return PreparedModel(
+        model.name,
+        runtime,
+        canvas,
+        _normalization(model, preprocessing.normalize, from_files),
+        outputs,
+    )
+
+
+def build_canvas(
+    options: PreprocessingOptions, policy: Policy, model: Model | None, source: Source | None
+) -> Canvas:
+    """The options come first, then a preset's own, then what goes with the way of resizing."""
+    preset = model.preset if model else {}
+    height, width, channels = model.image_shape if model else (None, None, 3)
+    asked: Any = options.image_size or preset.get("image_size") or (height, width)
+    if None in asked and source is not None and not options.resize:
+        asked = tuple(source.image_spec.shape[:2])
+    size = (asked[0], asked[-1])
+    if None in size:
+        raise InputError("The model does not fix its input size. Give it as --image_size.")
+    if (height or size[0], width or size[1]) != size:
+        raise InputError(f"--image_size is {size}, but the model takes {height}x{width}.")
+    resize = options.resize or preset.get("resize")
+    interpolation, antialias = _RESIZING[resize]
+    if resize == preset.get("resize", ""):
+        interpolation, antialias = preset["interpolation"], preset["antialias"]
+    canvas = Canvas(
+        input_size=size,
+        channels=channels,
+        resize=resize,
+        crop_fraction=options.crop_fraction or preset.get("crop_fraction", 1.0),
+        interpolation=options.interpolation or interpolation,
+        antialias=antialias if options.antialias is None else options.antialias,
+        pre_crop=(options.pre_crop[0], options.pre_crop[-1]) if options.pre_crop else None,
+    )
+    if not any(canvas.frame.margin) and any(p.step.name == "crop" for p in policy.steps):
+        raise InputError(
+            "Crops need a margin, and the canvas has none. Add one, such as --crop_fraction=0.875."
+        )
+    return canvas
+
+
+def _normalization(model: Model, asked: Any, from_files: bool) -> Normalization:
+    given = asked or model.preset.get("normalize")
+    takes_pixels = model.rescales or model.dtype.is_integer
+    # Arrays for a live model are taken as `model.predict` would take them.
+    if given is None and not (model.dtype.is_integer or (model.is_live and not from_files)):
+        hint = " It rescales them itself, so it is probably none." if takes_pixels else ""
+        raise InputError(
+            f"Say which pixel scale {model.name} expects: --normalize=none (0-255), unit, signed, "
+            f"imagenet, caffe or MEAN/DEVIATION. A wrong guess would give a wrong score.{hint}"
+        )
+    found = normalization(given or "none")
+    if takes_pixels and found.divides:
+        raise InputError(
+            f"{model.name} takes pixels from 0 to 255 and scales them itself, so "
+            f"--normalize={found.name} would do that twice. Use --normalize=none."
+        )
+    if len(found.scale) not in (1, model.image_shape[2]):
+        raise InputError(
+            f"--normalize={found.name} is for {len(found.scale)} channels, "
+            f"but {model.name} takes {model.image_shape[2]}."
+        )
+    return found

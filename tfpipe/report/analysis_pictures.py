@@ -1,0 +1,35 @@
+"""The parts of an analysis's page that need more than its results."""
+
+import dataclasses
+from typing import Any
+
+from tfpipe.data.canvas import Canvas
+from tfpipe.data.source import Source
+from tfpipe.report import figures
+from tfpipe.report.galleries import galleries
+from tfpipe.report.page import Gallery, Section
+from tfpipe.report.pictures import view_sheet
+from tfpipe.store.view_outputs import ViewOutputs
+from tfpipe.tasks.task import Rows, Task
+from tfpipe.views.policy import is_readable, parse_policy
+
+
+def illustrations(
+    task: Task, rows: Rows, baseline: Rows | None, saved: ViewOutputs, source: Source | None
+) -> tuple[Gallery | None, list[Section]]:
+    """The view sheet, and a closer look at the policy that scored `rows`."""
+    errors, sheet = figures.errors(task, rows, baseline), None
+    if source is None:
+        gone = "The images cannot be read again, so there are no pictures and no groups."
+        return None, [errors, Section("Images", [gone])]
+    if used := saved.run["preprocessing"]:
+        values: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in used.items()}
+        canvas = Canvas(*(values[field.name] for field in dataclasses.fields(Canvas)))
+        # Reading a run's folder must not import or call the functions that it names.
+        built_in = [view for view in saved.header["views"] if ":" not in view and is_readable(view)]
+        seed = int(saved.run["options"].get("seed", 0))
+        sheet = view_sheet(source, saved.index, parse_policy(built_in).views, canvas, seed)
+    return sheet, [
+        errors,
+        Section("Images", galleries(task, rows, baseline, source, labelled=True)),
+    ]

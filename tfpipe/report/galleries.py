@@ -1,0 +1,54 @@
+"""The images that a task picks for a report, and what is said under them."""
+
+import itertools
+
+import numpy as np
+
+from tfpipe.data.source import Source
+from tfpipe.report.page import Gallery, Picture
+from tfpipe.report.pictures import overlay, photo, read_pictures
+from tfpipe.store.scores import take
+from tfpipe.tasks.task import Rows, Task
+
+
+def galleries(
+    task: Task, rows: Rows, baseline: Rows | None, source: Source, *, labelled: bool
+) -> list[Gallery]:
+    """`baseline` has the single view's rows, if they differ from `rows`."""
+    shown = task.presentation
+    rankings = shown.mistakes(rows, baseline) if labelled else shown.extremes(rows)
+    if not labelled:
+        disagreement = rows["disagreement"]
+        rankings["Where the views disagree most"] = disagreement * (disagreement > 1e-6)
+    is_near = source.is_near(rows["index"])
+    chosen = {
+        title: _highest(rank * is_near, shown.gallery_size) for title, rank in rankings.items()
+    }
+    # In turns, so that every gallery has its first pictures if time runs out.
+    turns = [row for turn in itertools.zip_longest(*chosen.values()) for row in turn]
+    found = read_pictures(source, [rows["index"][row] for row in turns if row is not None])
+
+    def tiles(row: int) -> list[Picture]:
+        index, own = int(rows["index"][row]), take(rows, slice(row, row + 1))
+        label, now = shown.in_words(own)
+        before = shown.in_words(take(baseline, slice(row, row + 1)))[1] if baseline else now
+        lines = [
+            *([f"label: {label}"] if label is not None else []),
+            *([f"single: {before}", f"TTA: {now}"] if before != now else [now]),
+            source.name_of(index),
+        ]
+        if (pixels := found.get(index)) is None:
+            return [Picture(None, lines)]
+        maps = shown.overlays(own, source).items()
+        return [Picture(photo(pixels), lines), *(Picture(overlay(pixels, m), [t]) for t, m in maps)]
+
+    return [
+        Gallery([tile for row in picked for tile in tiles(row)], title)
+        for title, picked in chosen.items()
+        if picked
+    ]
+
+
+def _highest(rank: np.ndarray, count: int) -> list[int]:
+    order = np.argsort(-rank, kind="stable")[:count]
+    return list(order[rank[order] > 0].tolist())

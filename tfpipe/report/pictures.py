@@ -1,0 +1,116 @@
+"""Pictures of images and their views, for a report or a preview.
+
+A report's do not go through the feed: tracing it again takes longer than all the rest.
+"""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from tfpipe.data import masks
+from tfpipe.data.canvas import Canvas
+from tfpipe.data.decode import decode_with_pillow
+from tfpipe.data.feed import Batch
+from tfpipe.data.host_views import Input
+from tfpipe.data.source import Source
+from tfpipe.engine.prepared_model import input_for
+from tfpipe.engine.viewer import Viewer, by_size
+from tfpipe.models.preprocessing import normalization
+from tfpipe.report.page import THUMBNAIL_SIDE, Gallery, Picture, thumbnail
+from tfpipe.views.draws import Draws
+from tfpipe.views.pixel_scale import for_screen
+from tfpipe.views.steps import View
+
+_MOST_VIEWS = 36
+_MOST_TRACES = 4
+# Huge files or a slow store cost a report some pictures, and never more time than this.
+_SECONDS_FOR_THUMBNAILS = 0.7
+
+
+def read_pictures(
+    source: Source, indices: Sequence[Any], side: int | None = THUMBNAIL_SIDE
+) -> dict[int, np.ndarray]:
+    """The pixels of those that can still be read in time, at no less than `side`."""
+    deadline = time.monotonic() + _SECONDS_FOR_THUMBNAILS
+    found = {}
+    for content in source.contents(np.array(list(dict.fromkeys(indices)), np.int32)):
+        with contextlib.suppress(ValueError):  # The file has changed since it was scored.
+            found[content.index] = (
+                decode_with_pillow(content.image, ignore_exif=source.ignore_exif, side=side)
+                if source.is_encoded
+                else content.image
+            )
+        if found and time.monotonic() > deadline:
+            break
+    return found
+
+
+def view_images(
+    batch: Batch, inputs: Sequence[Input], views: Sequence[View], canvas: Canvas, seed: int
+) -> dict[View, np.ndarray]:
+    """Each view as the model gets it before normalisation, as uint8 for each image."""
+    viewer, groups = Viewer(inputs, seed, jit=False), by_size(views, canvas.input_size)
+
+    def render(batch: Batch) -> list[tf.Tensor]:
+        return [viewer(batch, group, canvas, normalization("none")) for group in groups]
+
+    tensors = tf.nest.map_structure(tf.constant, {key: batch[key] for key in ("index", "inputs")})
+    # Called as a tf.function, it would draw a warning of retracing.
+    rendered = tf.function(render, autograph=False).get_concrete_function(tensors)(tensors)
+    pictures: dict[View, np.ndarray] = {}
+    for group, images in zip(groups, rendered, strict=True):
+        shown = for_screen(images.numpy(), like=np.asarray(batch["inputs"][0]))
+        pictures.update(zip(group, np.split(shown, len(group)), strict=True))
+    return pictures
+
+
+def view_sheet(
+    source: Source, index: np.ndarray, views: Sequence[View], canvas: Canvas, seed: int
+) -> Gallery | None:
+    """The views of the first of the images."""
+    first = index[source.is_near(index)][:1].astype(np.int32)
+    # A crop in source pixels, or no resizing, needs the image at its own size.
+    side = THUMBNAIL_SIDE if canvas.resize and not canvas.pre_crop else None
+    if not views or not (found := read_pictures(source, first.tolist(), side)):
+        return None
+    chosen = _quick_to_draw(views, canvas)
+    inputs = list(dict.fromkeys(input_for(view, canvas) for view in chosen))
+    pixels, draws = tf.constant(found[first[0]]), Draws(seed, tf.constant(first))
+    prepared = (one.prepare(one.canvas.paint(pixels), draws, lambda *fault: None) for one in inputs)
+    batch = {"index": first, "inputs": tuple(image.numpy()[None] for image in prepared)}
+    drawn = view_images(batch, inputs, chosen, canvas, seed)
+    share = "" if len(chosen) == len(views) else f", in {len(chosen)} of {len(views)} views"
+    return Gallery(
+        [Picture(thumbnail(drawn[view][0]), [str(view)]) for view in chosen],
+        f"{source.name_of(first[0])}, as the model gets it{share}",
+    )
+
+
+def _quick_to_draw(views: Sequence[View], canvas: Canvas) -> list[View]:
+    """Tracing is the cost, and views share a trace unless other steps precede their warp."""
+
+    def trace(view: View) -> Any:
+        steps = view.placed()
+        last = max((at for at, placed in enumerate(steps) if placed.is_geometry), default=0)
+        return input_for(view, canvas), tuple(p for p in steps[:last] if not p.is_geometry)
+
+    traces = list(dict.fromkeys(map(trace, views[:_MOST_VIEWS])))[:_MOST_TRACES]
+    return [view for view in views[:_MOST_VIEWS] if trace(view) in traces]
+
+
+def photo(pixels: np.ndarray) -> str:
+    return thumbnail(for_screen(pixels, like=pixels))
+
+
+def overlay(pixels: np.ndarray, classes: np.ndarray) -> str:
+    """The classes, at any size, in the colours of the saved masks over the image."""
+    image = Image.fromarray(for_screen(pixels, like=pixels)[..., 0]).convert("RGB")
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    codes = Image.fromarray(classes.astype(np.uint8)).resize(image.size, Image.Resampling.NEAREST)
+    colours = Image.fromarray(masks.palette()[np.asarray(codes)])
+    return thumbnail(np.asarray(Image.blend(image, colours, 0.75)))

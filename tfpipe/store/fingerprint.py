@@ -1,0 +1,53 @@
+"""What makes two runs the same, for every command."""
+
+import dataclasses
+import hashlib
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfpipe import __version__, imports
+from tfpipe.views.steps import Custom
+
+
+@dataclasses.dataclass(frozen=True)
+class Fingerprint:
+    """`parts` has a digest of the data, of the models and of the settings, for workers to compare.
+
+    A finished run is shown again only if it `is_repeatable`: a user's function may depend on what
+    no digest sees.
+    """
+
+    digest: str
+    parts: dict[str, str]
+    is_repeatable: bool
+
+
+def fingerprint(
+    command: str,
+    settings: Mapping[str, Any],
+    *,
+    data: Any,
+    models: Any = None,
+    customs: Sequence[Custom] = (),
+    is_opaque: bool = False,
+) -> Fingerprint:
+    """The facts are known by their `repr`.
+
+    `is_opaque` says that an input cannot be looked into, as a live function cannot. Such a run is
+    never taken for another.
+    """
+    named = [step.name for step in customs if not step.function]
+    code = imports.source_digest(named, with_imports=False)
+    parts = {
+        "data": digest_of(data),
+        "models": digest_of(models),
+        "settings": digest_of(__version__, command, sorted(settings.items()), code),
+    }
+    is_opaque = is_opaque or len(named) < len(customs)
+    digest = digest_of(parts, uuid.uuid4() if is_opaque else None)
+    return Fingerprint(digest, parts, is_repeatable=not customs)
+
+
+def digest_of(*facts: Any) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()

@@ -1,0 +1,239 @@
+"""The one way in which a command writes, replaces and removes files.
+
+Before files get their names, a hidden record of their sizes and digests is written beside them. A
+file is tfpipe's only while it matches a record, so one that a user has edited is the user's.
+Records are immutable, which lets several jobs share a folder with no lock.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from tfpipe import files
+from tfpipe.errors import InputError, brief
+from tfpipe.store import version1
+
+FORMAT_VERSION = 1
+_RECORD = re.compile(r"\.tfpipe-(\w+)-[0-9a-f]{32}\.(json|draft)")
+
+Content = tuple[int, str]  # A file's size and SHA-256.
+
+
+class OutputFolder:
+    """The files of one `kind`, such as a run's results or a pack, in a folder that may hold others.
+
+    `inputs` lists the files that the command reads. They stay, even if tfpipe wrote them.
+    """
+
+    def __init__(self, path: str, kind: str, inputs: Callable[[], Iterable[str]] = tuple) -> None:
+        self.path = path
+        self._kind = kind
+        self._list_inputs = inputs
+        self._written: dict[str, Content] = {}
+        self._own_records: list[str] = []
+
+    def file(self, name: str) -> str:
+        return files.join(self.path, name)
+
+    def holds_files(self) -> bool:
+        return any(files.exists(self.file(name)) for name in self._recorded()[0])
+
+    def check_writable(self, names: Iterable[str], known: Mapping[str, str] = {}) -> None:
+        """Refuses now what writing would refuse after the work. `known` has some files' text."""
+        texts = {name: text.encode() for name, text in known.items()}
+        contents = {name: (len(b), hashlib.sha256(b).hexdigest()) for name, b in texts.items()}
+        self._to_write(dict.fromkeys(names) | contents)
+
+    @contextlib.contextmanager
+    def staging(self, last: str | None = None) -> Iterator[Path]:
+        """An empty local folder. If the block ends well, its files move here, with `last` last."""
+        self._to_write({})
+        with contextlib.ExitStack() as stack:
+            place = self.path
+            if files.is_remote(place):
+                place = stack.enter_context(tempfile.TemporaryDirectory())
+            stage = Path(place, self._new_name("draft"))
+            stack.callback(shutil.rmtree, stage, ignore_errors=True)
+            try:
+                stage.mkdir(parents=True)
+                yield stage
+                self._publish(stage, last)
+            except (OSError, tf.errors.OpError) as error:
+                reason = getattr(error, "strerror", None) or brief(error)
+                raise OSError(f"Cannot write in {self.path}: {reason}") from error
+
+    def remove_earlier(self, *, first: str | None = None, spare: Collection[str] = ()) -> None:
+        """Removes the files of this kind that this object did not write, starting with `first`."""
+        self._inherit()
+        recorded, records = self._recorded()
+        earlier = {
+            name: content
+            for name in sorted(recorded.keys() - self._written.keys(), key=lambda n: n != first)
+            if (content := self._content_if_ours(name, recorded))
+        }
+        kept = {n: c for n, c in earlier.items() if n in spare or self._is_input(n)}
+        for name in earlier:
+            if name not in kept:
+                files.remove(self.file(name), up_to=self.path)
+        if len(records) > 1 or records != self._own_records:
+            current = kept | self._written
+            self._own_records = [self._save_record(current)] if current else []
+            for name in records:
+                with contextlib.suppress(PermissionError):  # Another user's, in a shared folder.
+                    files.remove(self.file(name), up_to=self.path)
+        self.remove_drafts()
+
+    def remove_drafts(self) -> None:
+        """Those of a process that was killed while it wrote."""
+        for name in _hidden(self.path, "draft", self._kind):
+            shutil.rmtree(self.file(name), ignore_errors=True)
+
+    def _publish(self, stage: Path, last: str | None) -> None:
+        names = [path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file()]
+        names.sort(key=lambda name: name == last)
+        with ThreadPoolExecutor(16) as pool:  # Mostly waits for the disk.
+            contents = pool.map(_synced, (stage / name for name in names))
+            written = self._to_write(dict(zip(names, contents, strict=True)))
+        if not self._own_records:
+            self._inherit()
+        self._own_records.append(self._save_record(written))
+        self._written |= written
+        for name in written:
+            files.move(str(stage / name), self.file(name))
+
+    def _inherit(self) -> None:
+        """Records what release 0.1.0 wrote, since the files that tell it are about to go."""
+        names = [name for name, versions in self._recorded()[0].items() if None in versions]
+        if contents := {name: found for name in names if (found := _content(self.file(name)))}:
+            self._save_record(contents)
+
+    def _to_write(self, contents: Mapping[str, Any]) -> dict[str, Content]:
+        """Leaves out a user's file that has this content already, and refuses any other."""
+        recorded = functools.cache(lambda: self._recorded()[0])
+        has_folder = functools.cache(self._has_folder)
+        has_folder("")
+        wanted = dict(contents)
+        for name, content in contents.items():
+            path = self.file(name)
+            if not (has_folder(os.path.dirname(name)) and _is_there(path)):
+                continue
+            is_ours = self._content_if_ours(name, recorded())
+            if is_ours and not self._is_input(name):
+                continue
+            if not content or _content(path, {content[0]}) != content:
+                raise InputError(f"{path} would be replaced, but {self._why(name, recorded())}")
+            if not is_ours:
+                del wanted[name]
+        return wanted
+
+    def _why(self, name: str, recorded: Collection[str]) -> str:
+        if self._is_input(name):
+            return "it is an input of this command. Choose another place for the output."
+        cause = "it was changed since tfpipe wrote it" if name in recorded else "it is not tfpipe's"
+        return f"{cause}. Move it, or choose another place for the output."
+
+    def _has_folder(self, relative: str) -> bool:
+        """Refuses a file that stands where this folder, or one above it, should be."""
+        if files.is_remote(self.path):
+            return True
+        folder = Path(self.path, relative)
+        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file, and the output needs a folder there.")
+        return nearest == folder
+
+    def _content_if_ours(self, name: str, recorded: Mapping[str, set[Any]]) -> Content | None:
+        path, versions = self.file(name), recorded.get(name, set())
+        if not versions or os.path.islink(path):
+            return None
+        if None in versions:
+            return _content(path)
+        content = _content(path, {size for size, _ in versions})
+        return content if content in versions else None
+
+    def _is_input(self, name: str) -> bool:
+        return files.identity(self.file(name)) in self._inputs
+
+    @functools.cached_property
+    def _inputs(self) -> set[Any]:
+        """Only those that tfpipe may have written matter, and a data set may have millions."""
+        ours = {files.identity(self.file(name)) for name in self._recorded()[0]}
+        return ours.intersection(map(files.identity, self._list_inputs())) - {None}
+
+    def _recorded(self) -> tuple[dict[str, set[Any]], list[str]]:
+        return _read_records(self.path, self._kind)
+
+    def _save_record(self, contents: Mapping[str, Content]) -> str:
+        name = self._new_name("json")
+        files.write_json(self.file(name), {"format_version": FORMAT_VERSION, "files": contents})
+        return name
+
+    def _new_name(self, ending: str) -> str:
+        return f".tfpipe-{self._kind}-{uuid.uuid4().hex}.{ending}"
+
+
+def recorded_files(folder: str) -> set[str]:
+    """Of any kind. They are told by their sizes alone, which is too little to remove one."""
+    recorded, records = _read_records(folder, None)
+    return set(records) | {
+        name
+        for name, versions in recorded.items()
+        for version in versions
+        if version is None or files.version(files.join(folder, name))[:1] == version[:1]
+    }
+
+
+def _read_records(folder: str, kind: str | None) -> tuple[dict[str, set[Any]], list[str]]:
+    """The contents that each file was written with, and the records. Version 1 kept no content."""
+    recorded: dict[str, set[Any]] = defaultdict(set)
+    records = _hidden(folder, "json", kind)
+    for record in (files.read_json(files.join(folder, name)) for name in records):
+        with contextlib.suppress(TypeError, KeyError, AttributeError, ValueError):  # Damaged.
+            if record["format_version"] <= FORMAT_VERSION:
+                for name, (size, digest) in record["files"].items():
+                    recorded[name].add((size, digest))
+    for name in version1.written_files(folder, kind):
+        recorded.setdefault(name, {None})
+    is_inside = re.compile(r"(?!/|(.*/)?\.\.(/|$))", re.DOTALL).match
+    return {name: recorded[name] for name in recorded if is_inside(name)}, records
+
+
+def _hidden(folder: str, ending: str, kind: str | None) -> list[str]:
+    found = (_RECORD.fullmatch(name) for name, _ in files.entries(folder))
+    return [one[0] for one in found if one and one[2] == ending and kind in (None, one[1])]
+
+
+def _is_there(path: str) -> bool:
+    return os.path.islink(path) or files.exists(path)
+
+
+def _content(path: str, sizes: Collection[int] | None = None) -> Content | None:
+    """None if it is no plain file, or has none of the sizes."""
+    if not (files.is_remote(path) or os.path.isfile(path)) or files.is_folder(path):
+        return None
+    with contextlib.suppress(FileNotFoundError):
+        size = files.size(path)
+        if sizes is None or size in sizes:
+            digest = hashlib.sha256()
+            for chunk in files.chunks(path):
+                digest.update(chunk)
+            return size, digest.hexdigest()
+    return None
+
+
+def _synced(path: Path) -> Content:
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        return os.fstat(file.fileno()).st_size, hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,41 @@
+"""A finished run, as Python sees it."""
+
+import dataclasses
+import os
+from typing import Any, Self
+
+from tfpipe import files
+from tfpipe.errors import InputError
+
+FORMAT_VERSION = 1
+RESULTS = "results.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    """The entries of `results.json`, as attributes or by key, and the folder with the files."""
+
+    output_dir: str
+    summary: dict[str, Any] = dataclasses.field(repr=False)
+
+    @classmethod
+    def load(cls, output_dir: str | os.PathLike[str]) -> Self:
+        folder = files.absolute(os.fspath(output_dir))
+        summary = files.read_json(files.join(folder, RESULTS))
+        if not isinstance(summary, dict) or "format_version" not in summary:
+            raise InputError(f"{folder} holds no finished run.")
+        if summary["format_version"] > FORMAT_VERSION:
+            raise InputError(f"A newer tfpipe wrote {folder}. Upgrade to read it.")
+        return cls(folder, summary)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.summary[key]
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.__dict__["summary"][name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def __repr__(self) -> str:
+        return f"Results({self.output_dir!r}, metrics={self.summary.get('metrics')})"

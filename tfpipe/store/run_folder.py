@@ -1,0 +1,242 @@
+"""The folder of a command that ends in `results.json`: whose it is, and when it is replaced."""
+
+import contextlib
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfpipe import files
+from tfpipe.config.commands import EvaluateOptions
+from tfpipe.config.flagfile import as_flagfile
+from tfpipe.errors import InputError, brief
+from tfpipe.store import version1
+from tfpipe.store.fingerprint import Fingerprint
+from tfpipe.store.output_folder import OutputFolder, recorded_files
+from tfpipe.store.results import RESULTS
+
+REPORT = "report.html"
+# Hours of training are not given up for another run's results. Only a new one replaces it.
+TRAINED_MODEL = "models/best.keras"
+
+_CLAIM = "run.json"
+_FLAGS = "run.flags"
+_FORMAT_VERSION = 2  # Of the claim, and of the progress.
+_PROGRESS_FOLDER = re.compile(r"[0-9a-f]{16}-\w+-v[0-9]+")
+_PROGRESS_FILE = re.compile(
+    r"\.?(\w+-)?[0-9a-f]{32}\.(npz|json|unreadable\.json|hello)(\.[0-9a-f]{32}\.draft)?"
+    r"|([0-9]+-[0-9]+-[a-z_]+-|seed_[0-9]+_[a-z]+_)[0-9]+\.(npz|json)"  # Version 1's trainings.
+)
+
+Note = Callable[[str], None]
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name).strip("._")[-80:] or "model"
+
+
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """The content of `run.json`. Progress is of use only to a run with the same claim."""
+
+    fingerprint: str
+    command: str | None = None
+    precision: str | None = None
+    custom_views: str | None = None  # A digest of what they do.
+
+
+@dataclasses.dataclass
+class RunFolder:
+    """There is no lock. The last job to claim the folder has it, and any other job stops.
+
+    `overwrite` lets this run replace another, and `repeat` replaces its own finished results.
+    `options` are stored with the results, and as a flagfile, unless they are None.
+    """
+
+    path: str
+    claim: Claim
+    options: Any = None
+    overwrite: bool = False
+    repeat: bool = False
+    inputs: Callable[[], Iterable[str]] = tuple
+
+    def __post_init__(self) -> None:
+        self._files = OutputFolder(self.path, "results", self.inputs)
+
+    @property
+    def progress(self) -> str:
+        claim = self.claim
+        views = f"_{claim.custom_views[:16]}" if claim.custom_views else ""
+        name = f"{claim.fingerprint[:16]}-{claim.precision}{views}-v{_FORMAT_VERSION}"
+        return self._files.file(f"parts/{name}")
+
+    def settle(self, precision: str, custom_views: str | None) -> None:
+        """Completes the claim with what only the warm-up can tell."""
+        self.claim = dataclasses.replace(self.claim, precision=precision, custom_views=custom_views)
+
+    def holder(self) -> Claim | None:
+        """The run that has the folder. Raises if `run.json` is not tfpipe's."""
+        path = self._files.file(_CLAIM)
+        if claim := _read_claim(self.path):
+            return claim
+        if files.exists(path):
+            raise InputError(
+                f"{path} would be replaced, but it is not tfpipe's. Move it, or choose another "
+                "place for the output."
+            )
+        return None
+
+    def finished(self) -> dict[str, Any] | None:
+        results = files.read_json(self._files.file(RESULTS))
+        is_own = isinstance(results, dict) and results.get("fingerprint") == self.claim.fingerprint
+        return results if is_own else None
+
+    def has_work(self, names: Iterable[str], known: Mapping[str, str] = {}) -> bool:
+        """False if the results are there already. Raises if the run may not write its files."""
+        if self.finished() and not self.repeat:
+            return False
+        self._files.check_writable(
+            [RESULTS, REPORT, "parts/any/any", *names], {**known, **self._flagfile()}
+        )
+        holder = self.holder()
+        is_own = holder.fingerprint == self.claim.fingerprint if holder else self.finished()
+        if not (is_own or self.overwrite) and (holder or files.exists(self._files.file(RESULTS))):
+            raise InputError(
+                f"{self.path} holds another run: the model, data or settings differ. Choose "
+                "another --output_dir, or add --overwrite."
+            )
+        return True
+
+    def earlier_results(self, note: Note) -> dict[str, Any]:
+        note("This run has finished before. --overwrite would run it again.")
+        return self.close()
+
+    def take(self, note: Note) -> None:
+        """Goes on from this run's progress, or else removes the earlier run."""
+        holder, claim = self.holder(), self.claim
+        is_unfinished = holder and holder.fingerprint == claim.fingerprint and not self.finished()
+        if is_unfinished and holder == claim:
+            return
+        self._files.remove_earlier(first=RESULTS, spare=[TRAINED_MODEL])
+        if not (holder and is_unfinished):
+            self._remove_progress()
+        elif holder.precision != claim.precision:
+            note(f"The progress in {holder.precision} is not used for {claim.precision}.")
+        else:
+            note("A custom view has changed, so the saved progress is not used.")
+        content = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(claim)}
+        files.write_json(self._files.file(_CLAIM), content)
+
+    def check_still_ours(self) -> None:
+        if _read_claim(self.path) != self.claim:
+            raise InputError(f"Another run has taken over {self.path}.")
+
+    def publish(
+        self,
+        summary: dict[str, Any],
+        write_files: Callable[[Path], None],
+        report: Callable[[], str],
+        note: Note,
+        finish: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`write_files` fills an empty folder. `finish` may then add the time to `summary`."""
+        summary |= {"command": self.claim.command, "fingerprint": self.claim.fingerprint}
+        summary |= {} if self.options is None else {"options": self.options}
+        with self._files.staging(last=RESULTS) as stage:
+            write_files(stage)
+            for name, text in self._flagfile().items():
+                (stage / name).write_bytes(text.encode())
+            finish()
+            try:
+                page = report().encode()
+            except Exception as error:  # The results are worth more than their pictures.
+                note(f"There is no {REPORT}, as drawing it failed: {brief(error)}")
+            else:
+                (stage / REPORT).write_bytes(page)
+            finish()
+            (stage / RESULTS).write_bytes(files.as_json(summary).encode())
+            self.check_still_ours()
+        # Files that were written while another run took over may be of both.
+        if _read_claim(self.path) != self.claim and self.finished():
+            files.remove(self._files.file(RESULTS), up_to=self.path)
+        self.check_still_ours()
+
+    def close(self) -> dict[str, Any]:
+        """The finished run's results. Its progress has no more use."""
+        if not (results := self.finished()):
+            self.check_still_ours()
+            raise InputError(f"Progress went missing from {self.path}. Run the same command again.")
+        self._remove_progress()
+        self._files.remove_drafts()
+        return results
+
+    def _flagfile(self) -> dict[str, str]:
+        if self.options is None:
+            return {}
+        text, path = as_flagfile(self.options), self._files.file(_FLAGS)
+        # One that says the same in another order stays as it is, since it may be this run's input.
+        with contextlib.suppress(OSError, ValueError):
+            if sorted((found := files.read(path).decode()).split("\n")) == sorted(text.split("\n")):
+                text = found
+        return {_FLAGS: text}
+
+    def _remove_progress(self) -> None:
+        for name in _progress_files(self.path):
+            files.remove(self._files.file(name), up_to=self.path)
+
+
+def open_run_folder(
+    options: EvaluateOptions,
+    command: str,
+    fingerprint: Fingerprint,
+    *,
+    name: str,
+    repeat: bool,
+    inputs: Callable[[], Iterable[str]],
+) -> RunFolder:
+    """Changes nothing yet. `name` starts the default folder's; `inputs` lists the data's files."""
+    default = f"runs/{safe_name(name)}-{fingerprint.digest[:10]}"
+    return RunFolder(
+        options.output.output_dir or files.absolute(default),
+        Claim(fingerprint.digest, command),
+        options.recorded(),
+        options.output.overwrite,
+        repeat or not fingerprint.is_repeatable,
+        lambda: itertools.chain(options.input_files(), inputs()),
+    )
+
+
+def own_files(folder: str, names: Iterable[str]) -> set[str]:
+    """The files under a folder that tfpipe wrote, which are no data. `names` is its listing."""
+    marks = (".tfpipe-", _CLAIM, "pack.json", "saved_model.pb")
+    if not any(name.startswith(marks) for name in names):
+        return set()
+    of_a_run = [_CLAIM, *_progress_files(folder)] if _read_claim(folder) else []
+    return recorded_files(folder).union(of_a_run)
+
+
+def _read_claim(folder: str) -> Claim | None:
+    found = files.read_json(files.join(folder, _CLAIM))
+    if not isinstance(found, dict) or not re.fullmatch(
+        "[0-9a-f]{64}", str(found.get("fingerprint"))
+    ):
+        return None
+    version, fields = found.pop("format_version", None), dataclasses.asdict(Claim("")).keys()
+    if version == 1 and found.keys() == {"fingerprint", "precision"}:
+        results = files.read_json(files.join(folder, RESULTS))
+        return Claim(
+            **found, command=version1.command_of(results) if isinstance(results, dict) else None
+        )
+    return Claim(**found) if version == _FORMAT_VERSION and found.keys() == fields else None
+
+
+def _progress_files(folder: str) -> list[str]:
+    return [
+        f"parts/{run}/{name}"
+        for run, _ in files.entries(files.join(folder, "parts"))
+        if _PROGRESS_FOLDER.fullmatch(run)
+        for name, is_folder in files.entries(files.join(folder, f"parts/{run}"))
+        if _PROGRESS_FILE.fullmatch(name) and not is_folder
+    ]

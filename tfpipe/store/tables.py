@@ -1,0 +1,37 @@
+"""CSV files, in which a user's text stays text."""
+
+import csv
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfpipe.data.spreadsheet import as_text
+
+_ROWS_AT_ONCE = 16384
+
+
+def write_table(path: Path, columns: Mapping[str, np.ndarray]) -> None:
+    count = len(next(iter(columns.values())))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "wb") as file:
+        file.write(_lines([map(as_text, columns)]))
+        for start in range(0, count, _ROWS_AT_ONCE):
+            cells = [_cells(column[start : start + _ROWS_AT_ONCE]) for column in columns.values()]
+            file.write(_lines(zip(*cells, strict=True)))
+
+
+def _cells(column: np.ndarray) -> list[Any]:
+    if column.dtype.kind == "f":
+        return [f"{value:.6g}" for value in column.tolist()]
+    if column.dtype.kind in "iub":
+        return list(column.tolist())
+    return [as_text(str(value)) for value in column.tolist()]
+
+
+def _lines(rows: Any) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()

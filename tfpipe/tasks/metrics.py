@@ -1,0 +1,63 @@
+"""A task's part on the host: from every image's scores to metrics, intervals and comparisons."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tfpipe.data.source import Column
+from tfpipe.tasks import statistics
+from tfpipe.tasks.task import Rows, TaskPart
+
+Values = dict[str, float | None]
+
+
+class Metrics(TaskPart, abc.ABC):
+    headline: ClassVar[str]  # The metric that ranks models.
+    compared: ClassVar[str]  # The metric that `per_image_score` stands for.
+    lower_is_better: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def __call__(self, rows: Rows) -> Values: ...
+
+    @abc.abstractmethod
+    def per_image_score(self, rows: Rows) -> np.ndarray:
+        """Higher for better, and their mean is `compared` or its negative. Hits are booleans."""
+
+    def details(self, rows: Rows) -> dict[str, Any]:
+        """More entries for `results.json`."""
+        return {}
+
+    def interval(self, rows: Rows) -> list[float] | None:
+        """Of `compared`."""
+        scores = self.per_image_score(rows)
+        return statistics.interval(-scores if self.lower_is_better else scores)
+
+    def compare(self, rows: Rows, baseline: Rows) -> dict[str, Any]:
+        """A positive gain means that `rows` are the better."""
+        found = statistics.compare(self.per_image_score(rows), self.per_image_score(baseline))
+        return {"metric": self.compared, **found}
+
+    def rank(self, values: Values) -> float:
+        """Sorts the best first."""
+        value = values[self.headline] or 0.0
+        return value if self.lower_is_better else -value
+
+    def by_group(self, groups: Mapping[str, Column], rows: Rows) -> dict[str, Any]:
+        """For each column, its groups' metrics, with the worst first."""
+        found = {}
+        for name, column in groups.items():
+            codes = column.codes[rows["index"]]
+            order = np.argsort(codes, kind="stable")
+            present, starts = np.unique(codes[order], return_index=True)
+            entries: list[dict[str, Any]] = [
+                {
+                    "value": column.values[code],
+                    "examples": len(members),
+                    "metrics": self({key: rows[key][members] for key in rows}),
+                }
+                for code, members in zip(present, np.split(order, starts[1:]), strict=True)
+            ]
+            found[name] = sorted(entries, key=lambda entry: -self.rank(entry["metrics"]))
+        return found

@@ -1,0 +1,92 @@
+"""A task's part in the step: from a model's outputs to each image's scores."""
+
+import abc
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.data.canvas import Canvas
+from tfpipe.data.source import Source
+from tfpipe.tasks.merge import TINY, merge_probabilities, weighted_mean
+from tfpipe.tasks.task import Rows, TaskPart
+from tfpipe.views.geometry import Matrix, Size
+
+Tensors = dict[str, tf.Tensor]  # Each with one row an image.
+
+
+class Scoring(TaskPart, abc.ABC):
+    """The defaults suit outputs that are probabilities over the last axis."""
+
+    has_probabilities: ClassVar[bool] = True
+
+    def look_like_probabilities(self, outputs: np.ndarray) -> bool:
+        in_range = bool(((outputs >= 0) & (outputs <= 1)).all())
+        return in_range and (outputs.shape[-1] == 1 or np.allclose(outputs.sum(-1), 1, atol=0.02))
+
+    def activate(self, outputs: tf.Tensor, kind: str) -> tf.Tensor:
+        """Outputs as they are merged and stored: log-probabilities."""
+        if outputs.shape[-1] == 1:
+            return yes_or_no(outputs[..., 0], kind)
+        return tf.nn.log_softmax(outputs if kind == "logits" else _log(outputs))
+
+    def align(
+        self, values: tf.Tensor, matrices: Iterable[Matrix], window: Size, canvas: Size
+    ) -> tuple[Any, Any]:
+        """Puts [views, images, ...] in the canvas's frame, with how much each view covers."""
+        return values, None
+
+    def merge(self, values: tf.Tensor, weights: Any) -> tf.Tensor:
+        return merge_probabilities(values, weights, self.options.merge, self.options.temperature)
+
+    def alone(self, values: tf.Tensor) -> tf.Tensor:
+        """Values as they would be if merged with nothing."""
+        return tf.exp(values)
+
+    def baseline(self, values: tf.Tensor) -> tf.Tensor:
+        """One view's values, calibrated as the merge is, so that only the views differ."""
+        if not self.has_probabilities or self.options.temperature == 1:
+            return self.alone(values)
+        return merge_probabilities(values[None], 1.0, "mean", self.options.temperature)
+
+    def has_baseline(self, canvas: Canvas) -> bool:
+        """Whether the identity view alone is a fair rival."""
+        return True
+
+    def disagreement(self, values: tf.Tensor, weights: Any) -> tf.Tensor:
+        """The views' mean total-variation distance from their mean, 0 to 1, for each image."""
+        probabilities = tf.exp(values)
+        distance = tf.abs(probabilities - weighted_mean(probabilities, weights))
+        halved = tf.reduce_sum(weighted_mean(distance, weights), -1) / 2
+        return tf.reduce_mean(halved, list(range(1, halved.shape.rank)))
+
+    def drift(self, merged: np.ndarray, reference: np.ndarray) -> float:
+        """The mean total-variation distance."""
+        return float(np.abs(merged - reference).sum(-1).mean() / 2)
+
+    @abc.abstractmethod
+    def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:
+        """`label` is None when only predicting."""
+
+    def score_each_view(self, values: tf.Tensor, label: tf.Tensor) -> tf.Tensor | None:
+        """The per-image score of each view alone, [views, images], where one image decides it."""
+        return None
+
+    def on_host(self, scores: Rows, shared: Rows, source: Source, *, with_file: bool) -> Rows:
+        """What static shapes cannot do. `shared` has the images' `index`, and any `label`.
+
+        `with_file` asks for a column `file`, with the bytes of each image's own result file.
+        """
+        return scores
+
+
+def yes_or_no(outputs: tf.Tensor, kind: str) -> tf.Tensor:
+    """A sigmoid's output as log-probabilities of no and yes, on a new last axis."""
+    if kind == "logits":
+        return tf.math.log_sigmoid(tf.stack([-outputs, outputs], -1))
+    return _log(tf.stack([1 - outputs, outputs], -1))
+
+
+def _log(probabilities: tf.Tensor) -> tf.Tensor:
+    return tf.math.log(tf.maximum(probabilities, TINY))

@@ -1,0 +1,246 @@
+"""One class a pixel. Views are warped back onto the canvas, and masks scored at their own size."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe import files
+from tfpipe.data import masks
+from tfpipe.data.canvas import Canvas
+from tfpipe.data.decode import open_image
+from tfpipe.data.labels import only_column
+from tfpipe.data.source import Source
+from tfpipe.errors import InputError
+from tfpipe.tasks.merge import TINY
+from tfpipe.tasks.metrics import Metrics, Values
+from tfpipe.tasks.presentation import Presentation, Rankings, by_error
+from tfpipe.tasks.scoring import Scoring, Tensors
+from tfpipe.tasks.statistics import ratio, ratio_shares
+from tfpipe.tasks.task import Rows, Task
+from tfpipe.views import geometry
+from tfpipe.views.geometry import Matrix, Size
+from tfpipe.views.policy import Policy
+from tfpipe.views.steps import Custom
+from tfpipe.views.warp import coverage, warp
+
+# A pixel that no view covers takes the views' nearest edges, by this trace of a weight.
+_TRACE = 1e-6
+_SKETCH_SIDE = 48
+
+
+class _Scoring(Scoring):
+    def has_baseline(self, canvas: Canvas) -> bool:
+        return not any(canvas.frame.margin)
+
+    def align(
+        self, values: tf.Tensor, matrices: Iterable[Matrix], window: Size, canvas: Size
+    ) -> tuple[Any, Any]:
+        warped, covered = [], []
+        for logs, back in zip(tf.unstack(values), map(geometry.inverse, matrices), strict=True):
+            if tuple(logs.shape[1:3]) != window:
+                logs = tf.nn.log_softmax(tf.image.resize(logs, window))
+            warped.append(warp(tf.exp(logs), [back], canvas, "edge")[0])
+            covered.append(coverage(logs, back, canvas))
+        return tf.math.log(tf.stack(warped) + TINY), tf.stack(covered) + _TRACE
+
+    def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:
+        return {"probabilities": merged}
+
+    def on_host(self, scores: Rows, shared: Rows, source: Source, *, with_file: bool) -> Rows:
+        scored, contents = [], []
+        for row, probabilities in enumerate(scores["probabilities"]):
+            index = shared["index"][row]
+            mask = shared["label"][row] if "label" in shared else _true_mask(source, index)
+            size = mask.shape if mask is not None else _own_size(source, index)
+            classes = _classes_at(size or probabilities.shape[:2], probabilities)
+            if with_file:
+                contents.append(masks.encode_mask(classes, self.task.outputs))
+            counts = self._count(classes, classes if mask is None else mask, source.name_of(index))
+            scored.append((*counts, probabilities.max(-1).mean(), _sketch(classes)))
+        right, actual, predicted, confidence, sketch = map(np.array, zip(*scored, strict=True))
+        rows = {"confidence": confidence, "sketch": sketch}
+        rows |= {"file": np.array(contents, object)} if with_file else {}
+        if "label" not in shared and source.labels is None:
+            return rows
+        return {"right": right, "actual": actual, "predicted": predicted, **rows}
+
+    def _count(self, classes: np.ndarray, mask: np.ndarray, name: str) -> list[np.ndarray]:
+        void = self.options.void_label
+        if void is None and self.task.outputs == 2 and not (mask == 1).any():
+            mask = np.where(mask == 255, 1, mask)  # Two classes, saved as black and white.
+        scored = mask != (255 if void is None and self.task.outputs > 2 else void)
+        actual, predicted = mask[scored], classes[scored]
+        if len(wrong := actual[(actual < 0) | (actual >= self.task.outputs)]):
+            raise InputError(
+                f"The mask of {name} has the value {wrong[0]}, but the model has "
+                f"{self.task.outputs} classes. If that marks pixels to ignore, add "
+                f"--void_label={wrong[0]}."
+            )
+        return [
+            np.bincount(values, minlength=self.task.outputs).astype(np.int32)
+            for values in (actual[actual == predicted], actual, predicted)
+        ]
+
+
+class _Metrics(Metrics):
+    headline = compared = "mean_iou"
+
+    def __call__(self, rows: Rows) -> Values:
+        right, actual, predicted = _totals(rows)
+        seen = actual + predicted > 0
+        if not seen.any():
+            return dict.fromkeys(["mean_iou", "mean_dice", "pixel_accuracy"])
+        return {
+            "mean_iou": float(ratio(right, actual + predicted - right)[seen].mean()),
+            "mean_dice": float(ratio(2 * right, actual + predicted)[seen].mean()),
+            "pixel_accuracy": float(right.sum() / actual.sum()),
+        }
+
+    def details(self, rows: Rows) -> dict[str, Any]:
+        names = self.task.names.tolist()
+        return {
+            "per_class": [
+                {
+                    "class": name,
+                    "pixels": int(actual),
+                    "iou": float(right / (actual + predicted - right)),
+                    "dice": float(2 * right / (actual + predicted)),
+                }
+                for name, right, actual, predicted in zip(names, *_totals(rows), strict=True)
+                if actual + predicted
+            ]
+        }
+
+    def per_image_score(self, rows: Rows) -> np.ndarray:
+        return ratio_shares(rows["right"], rows["actual"] + rows["predicted"] - rows["right"])
+
+
+class _Presentation(Presentation):
+    gallery_size = 3
+
+    def predictions(self, rows: Rows) -> Rows:
+        if "right" not in rows:
+            return {"confidence": rows["confidence"]}
+        union = rows["actual"] + rows["predicted"] - rows["right"]
+        return {
+            "mean_iou": ratio(ratio(rows["right"], union).sum(1), (union > 0).sum(1)),
+            "pixel_accuracy": ratio(rows["right"].sum(1), rows["actual"].sum(1)),
+            "confidence": rows["confidence"],
+        }
+
+    def has_image_files(self, *, labelled: bool) -> bool:
+        return bool(self.options.save_masks or not labelled)
+
+    def image_file(self, id_: str) -> str:
+        return masks.mask_name(id_)
+
+    def in_words(self, row: Rows) -> tuple[str | None, str]:
+        if "right" not in row:
+            return None, f"confidence ({row['confidence'][0]:.2f})"
+        return None, f"IoU {self.predictions(row)['mean_iou'][0]:.4g}"
+
+    def overlays(self, row: Rows, source: Source) -> dict[str, np.ndarray]:
+        mask = _true_mask(source, row["index"][0])
+        if isinstance(source.labels, np.ndarray):
+            mask = self.task.encode(source.labels[row["index"]])[0]
+        known = {} if mask is None else {"true mask": mask}
+        return known | {"predicted, coarsely": row["sketch"][0]}
+
+    def mistakes(self, rows: Rows, baseline: Rows | None) -> Rankings:
+        return by_error("Lowest IoU", lambda r: 1 - self.predictions(r)["mean_iou"], rows, baseline)
+
+
+class Segmentation(Task):
+    PARTS = _Scoring, _Metrics, _Presentation
+
+    def _count_outputs(self, shape: list[int]) -> int:
+        if len(shape) != 3:
+            raise InputError(
+                f"Segmentation needs (height, width, classes) from the model, not {tuple(shape)}."
+            )
+        return max(shape[-1], 2)
+
+    def check(self, policy: Policy, canvas: Canvas, *, has_manifest_labels: bool) -> None:
+        if canvas.resize == "crop" or canvas.pre_crop:
+            raise InputError("Segmentation scores whole masks: use --resize=stretch, with no crop.")
+        if any(canvas.frame.margin) and not any(p.step.name == "crop" for p in policy.steps):
+            raise InputError(
+                "Only crop views see a mask's margin: drop --crop_fraction, or add some."
+            )
+        for placed in policy.steps:
+            if isinstance(placed.step, Custom) or _is_flattening(placed.step.arguments):
+                raise InputError(f"Segmentation cannot use {placed.step}: it has no known inverse.")
+
+    def read_labels(self, source: Source) -> np.ndarray | None:
+        if isinstance(source.labels, np.ndarray):
+            return self.encode(source.labels)
+        if source.file_of(0) is None or only_column(source).from_folders:
+            raise InputError("Segmentation needs a CSV of image paths and mask paths as --data.")
+        return None
+
+    def encode(self, given: np.ndarray) -> np.ndarray:
+        if given.ndim == 4:
+            given = given[..., 0] if given.shape[-1] == 1 else given.argmax(-1)
+        if given.ndim != 3:
+            raise InputError(f"Masks must have shape (count, height, width), not {given.shape}.")
+        return given.astype(np.int32)
+
+    def label_files(self, source: Source) -> Iterator[str]:
+        count = len(source) if isinstance(source.labels, dict) else 0
+        return (masks.mask_path(source, index) for index in range(count))
+
+
+TASK = Segmentation
+
+
+def _true_mask(source: Source, index: int) -> np.ndarray | None:
+    """From its file, if it has one."""
+    if not isinstance(source.labels, dict):
+        return None
+    return masks.read_mask(masks.mask_path(source, index), ignore_exif=source.ignore_exif)
+
+
+def _own_size(source: Source, index: int) -> tuple[int, ...] | None:
+    if not (path := source.file_of(index)):
+        return None
+    return open_image(files.read(path), ignore_exif=source.ignore_exif).size[::-1]
+
+
+def _classes_at(size: tuple[int, ...], probabilities: np.ndarray) -> np.ndarray:
+    """Resizes a few classes at a time: all of a large photo's would take gigabytes."""
+    if size == probabilities.shape[:2]:
+        return probabilities.argmax(-1)
+    at_once = max(1, 2**24 // math.prod(size))
+    classes, best = np.zeros(size, np.int32), np.full(size, -1, np.float32)
+    for first in range(0, probabilities.shape[-1], at_once):
+        resized = tf.image.resize(probabilities[..., first : first + at_once], size).numpy()
+        winners = resized.argmax(-1)
+        highest = np.take_along_axis(resized, winners[..., None], -1)[..., 0]
+        classes, best = (
+            np.where(highest > best, winners + first, classes),
+            np.maximum(highest, best),
+        )
+    return classes
+
+
+def _sketch(classes: np.ndarray) -> np.ndarray:
+    """A thumbnail of the prediction, so that the report needs no second model pass."""
+    picks = (
+        (2 * np.arange(_SKETCH_SIDE) + 1) * side // (2 * _SKETCH_SIDE) for side in classes.shape
+    )
+    return classes[np.ix_(*picks)].astype(np.uint8)
+
+
+def _totals(rows: Rows) -> list[np.ndarray]:
+    return [rows[name].sum(0, dtype=np.int64) for name in ("right", "actual", "predicted")]
+
+
+def _is_flattening(arguments: dict[str, Any]) -> bool:
+    """Whether these are the eight numbers of a `transform` that loses a dimension."""
+    numbers = [value for value in list(arguments.values())[:8] if isinstance(value, float)]
+    return len(numbers) == 8 and math.isclose(
+        np.linalg.det(np.reshape([*numbers, 1], (3, 3))), 0, abs_tol=1e-9
+    )

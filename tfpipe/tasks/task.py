@@ -1,0 +1,94 @@
+"""The Task seam. A task reads labels, and has three parts: scoring, metrics and presentation.
+
+The device scores each image on its own. The host adds those scores up in source order, so neither
+batch size, device count nor a resume can change a total.
+"""
+
+import abc
+import dataclasses
+import functools
+import importlib
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tfpipe.config.tasks import TaskOptions
+from tfpipe.data.canvas import Canvas
+from tfpipe.data.class_names import read_class_names, short_names
+from tfpipe.data.source import Source
+from tfpipe.errors import InputError
+from tfpipe.views.policy import Policy
+
+if TYPE_CHECKING:
+    from tfpipe.tasks.metrics import Metrics
+    from tfpipe.tasks.presentation import Presentation
+    from tfpipe.tasks.scoring import Scoring
+
+Rows = dict[str, np.ndarray]  # Columns, each with one row an image.
+
+
+class Task(abc.ABC):
+    PARTS: ClassVar[tuple[type["Scoring"], type["Metrics"], type["Presentation"]]]
+
+    def __init__(self, options: TaskOptions, output_shape: list[int]) -> None:
+        self.options: Any = options
+        self.outputs = self._count_outputs(output_shape)
+        self.class_names = read_class_names(options.class_names, self.outputs)
+        scoring, metrics, presentation = self.PARTS
+        self.scoring, self.metrics = scoring(self), metrics(self)
+        self.presentation = presentation(self)
+
+    def _count_outputs(self, shape: list[int]) -> int:
+        if math.prod(shape) != max(shape):
+            raise InputError(
+                f"The model gives {tuple(shape)} values an image, which does not suit "
+                f"--task={self.options.name}. Is it --task=segmentation?"
+            )
+        return max(shape)
+
+    def check(self, policy: Policy, canvas: Canvas, *, has_manifest_labels: bool) -> None:  # noqa: B027
+        """Refuses views, preprocessing or data that the task cannot score."""
+
+    @abc.abstractmethod
+    def read_labels(self, source: Source) -> np.ndarray | None:
+        """One row an example, to go to the device. May learn `class_names`."""
+
+    @abc.abstractmethod
+    def encode(self, given: np.ndarray) -> np.ndarray:
+        """As `read_labels`, for a batch of labels from a `tf.data.Dataset`."""
+
+    def label_files(self, source: Source) -> Iterator[str]:
+        """Any files that hold labels, which are inputs of the run too."""
+        return iter(())
+
+    def strata(self, encoded: np.ndarray) -> np.ndarray | None:
+        """Classes that a sample should keep in proportion."""
+        return None
+
+    def named(self, classes: np.ndarray) -> np.ndarray:
+        return classes if self.class_names is None else _shown(tuple(self.class_names))[classes]
+
+    @property
+    def names(self) -> np.ndarray:
+        return self.named(np.arange(self.outputs))
+
+
+@dataclasses.dataclass(eq=False)
+class TaskPart:
+    task: Any
+
+    @property
+    def options(self) -> Any:
+        return self.task.options
+
+
+def make_task(options: TaskOptions, output_shape: list[int]) -> Task:
+    """`tfpipe/config/tasks.py` has the table of their names."""
+    return importlib.import_module(f"tfpipe.tasks.{options.name}").TASK(options, output_shape)
+
+
+@functools.lru_cache(maxsize=4)
+def _shown(names: tuple[str, ...]) -> np.ndarray:
+    return np.array(short_names(list(names)), object)

@@ -1,0 +1,227 @@
+"""What `pseudo-label` and `study` share: a model, its data sets, and an output folder."""
+
+import contextlib
+import dataclasses
+import itertools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfpipe import imports
+from tfpipe.config.training import TrainingCommandOptions
+from tfpipe.data.opening import sample
+from tfpipe.data.source import TEXT, Source
+from tfpipe.engine.devices import find_devices
+from tfpipe.engine.loop import Clock
+from tfpipe.engine.plan import Plan, fingerprint_of, make_pipeline, open_data, open_models
+from tfpipe.engine.runner import Runner, score_in_memory
+from tfpipe.engine.warmup import custom_views_digest, warm_up
+from tfpipe.errors import InputError
+from tfpipe.report.progress import Reporter
+from tfpipe.report.summary import versions
+from tfpipe.store.checkpoints import Checkpoints
+from tfpipe.store.results import FORMAT_VERSION, Results
+from tfpipe.store.run_folder import open_run_folder
+from tfpipe.store.scores import Scores
+from tfpipe.store.tables import write_table
+from tfpipe.training.batches import Augmenter
+from tfpipe.training.splits import Split, find_leaks
+from tfpipe.training.trainer import Trainer
+from tfpipe.views.augmentations import Augmentation
+from tfpipe.views.draws import seeded
+
+# Gives a row for each readable image, in source order.
+ScoreSplit = Callable[[Split], Scores]
+
+
+class TrainingJob:
+    def __init__(
+        self,
+        command: str,
+        options: TrainingCommandOptions,
+        data: Mapping[str, Any],
+        *,
+        unlabelled: Sequence[str] = (),
+        trained_on: Sequence[str] = (),
+    ) -> None:
+        """`data` has each data set, or None, by its flag. The first one names the classes."""
+        self._began = time.perf_counter(), time.process_time()
+        self.command, self.options, self._trained_on = command, options, trained_on
+        self.reporter = Reporter(quiet=options.output.quiet)
+        self.leaks: list[dict[str, Any]] = []
+        self.precision = "as written"
+        sources = {
+            flag: self._open(flag, given, labelled=flag not in unlabelled)
+            for flag, given in data.items()
+            if given is not None
+        }
+        with seeded(options.views.seed):
+            self.model, *others = open_models(options)
+            if others:
+                raise InputError(f"{command} takes one model.")
+            source = next((s for s in sources.values() if s.is_encoded), sources["data"])
+            self.pipeline = make_pipeline(options, [self.model], source, labelled=True)
+        self.pipeline.measures_doubt = True
+        self.splits = {flag: self._split(flag, source) for flag, source in sources.items()}
+        self._devices = find_devices(None)
+        # Labelling's batch size changes no result, and a training's is in its own options.
+        settings: dict[str, Any] = {"batch_size": None}
+        if trained_on:
+            self._devices = dataclasses.replace(self._devices, strategy=None)
+            self.trainer = Trainer(
+                self.model, self.pipeline, options, jit=self._devices.whole_step_xla
+            )
+            settings = {
+                "augmentations": [(one.name, one.policy.names) for one in options.augmentations],
+                "training": self.trainer.digest(),
+                "code": imports.source_digest(options.model_code, with_imports=True),
+            }
+        plans = {flag: split.plan for flag, split in self.splits.items()}
+        # The name that Keras makes up for a model in Python differs from one call to the next.
+        name = self.model.name if isinstance(options.model.model, str) else "model"
+        self.folder = open_run_folder(
+            options,
+            command,
+            fingerprint_of(command, options, plans, **settings),
+            name=f"{command}-{name}",
+            repeat=options.output.overwrite,
+            inputs=lambda: itertools.chain(*(plan.input_files() for plan in plans.values())),
+        )
+
+    def finished(self, names: Sequence[str], known: Mapping[str, str] = {}) -> Results | None:
+        """The same job's results, if they are there. Raises if it may not write these files."""
+        if self.folder.has_work(["unreadable.csv", *names], known):
+            return None
+        return Results(self.folder.path, self.folder.earlier_results(self.reporter.note))
+
+    def take_folder(self, precision: str = "float32") -> Checkpoints:
+        views = custom_views_digest(self.splits["data"].plan, self.options.custom_views)
+        self.folder.settle(precision, views)
+        self.folder.take(self.reporter.note)
+        return Checkpoints(self.folder.progress)
+
+    def labelling(self) -> ScoreSplit:
+        """Scores the model as given, as `evaluate` does."""
+        note = self.reporter.note
+        batch_size = self.options.changed().get("batch_size")
+        run = dataclasses.replace(self.options.run, batch_size=batch_size)
+        checked = warm_up(self.splits["data"].plan, run, self._devices, note)
+        self.precision = checked.precision
+        self.take_folder(checked.precision)
+
+        def score(split: Split) -> Scores:
+            runner = Runner(split.plan, checked.scorer, self.folder, run, note, split.flag)
+            while True:  # Again if a job with the same work has ended, and removed the progress.
+                left = runner.remaining()
+                with self.reporter.progress(len(left), f"images of --{split.flag}") as advance:
+                    saved = runner.saved(runner.score(left, Clock(), advance))
+                split.leave_out(saved.unreadable())
+                if runner.is_complete(saved):
+                    return saved.scores()
+                self.folder.check_still_ours()
+
+        return score
+
+    @contextlib.contextmanager
+    def training(self) -> Iterator[ScoreSplit]:
+        """Scores the weights that the trainer has at the time."""
+        for split in self.splits.values():
+            split.hold(self.options.run.cache_dir, self.reporter)
+        self.leaks = find_leaks(
+            [self.splits[flag] for flag in self._trained_on],
+            [split for flag, split in self.splits.items() if flag not in self._trained_on],
+            allowed=self.options.held_out.transductive,
+        )
+        largest = max((split.plan for split in self.splits.values()), key=lambda p: len(p.indices))
+        # For its checks and fallbacks. Its own model has frozen weights, so is of no use.
+        exact = dataclasses.replace(self.options.run, precision="float32")
+        frozen = warm_up(largest, exact, self._devices, lambda note: None).scorer
+        scorer = frozen.with_models([self.trainer.forward])
+        with self.trainer:
+            yield lambda split: score_in_memory(
+                split.plan, scorer, split.batches(scorer.batch_size)
+            )
+
+    def augmenter(self, augmentation: Augmentation, split: Split) -> Augmenter:
+        augmenter = Augmenter(augmentation, self.pipeline.models[0], self.pipeline.task.outputs)
+        augmenter.check(split.canvases(np.resize(split.index, self.options.training.batch_size)))
+        return augmenter
+
+    def publish(
+        self,
+        findings: dict[str, Any],
+        write_files: Callable[[Path], None],
+        page: Callable[[dict[str, Any]], str],
+    ) -> Results:
+        """`findings` are the command's own entries of `results.json`."""
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "model": self.model.name,
+            "examples": {flag: len(split.index) for flag, split in self.splits.items()},
+            "unreadable": sum(len(split.unreadable) for split in self.splits.values()),
+            "transductive": any(leak["trained_on"] for leak in self.leaks),
+            "shared_images": self.leaks,
+            "views": self.pipeline.policy.names,
+            "precision": self.precision,
+            "class_names": self.pipeline.task.class_names,
+            "preprocessing": self.pipeline.models[0].describe(),
+            "task": self.options.task.name,
+            "notes": self.reporter.notes,
+            "versions": versions(),
+            "timing": {
+                "total_seconds": time.perf_counter() - self._began[0],
+                "cpu_seconds": time.process_time() - self._began[1],
+            },
+            **findings,
+        }
+        rows = [
+            (split.plan.source.ids[index], reason, flag)
+            for flag, split in self.splits.items()
+            for index, reason in sorted(split.unreadable.items())
+        ]
+        columns = zip(("id", "reason", "data"), np.array(rows, TEXT).reshape(-1, 3).T, strict=True)
+
+        def write_all(stage: Path) -> None:
+            write_table(stage / "unreadable.csv", dict(columns))
+            write_files(stage)
+
+        self.folder.publish(summary, write_all, lambda: page(summary), self.reporter.note)
+        return Results(self.folder.path, self.folder.close())
+
+    def _open(self, flag: str, given: Any, *, labelled: bool) -> Source:
+        with _about(flag):
+            source = open_data(
+                dataclasses.replace(self.options.data, data=given), labelled=labelled
+            )
+        if source.is_stream:
+            raise InputError(f"{flag} is read many times, so pass files or arrays, not a Dataset.")
+        for note in source.notes:
+            self.reporter.note(note)
+        return source
+
+    def _split(self, flag: str, source: Source) -> Split:
+        # An unlabelled split gets stand-ins, so that one traced step serves all splits.
+        labels: Any = np.zeros(len(source), np.int32)
+        if source.labels is not None:
+            with _about(flag):
+                labels = self.pipeline.task.read_labels(source)
+        limit = self.options.data.limit if flag == "data" else None
+        # True labels of the images to be labelled must not shape their sample.
+        strata = labels if self.command == "study" else None
+        indices = sample(len(source), limit, strata, self.pipeline.seed)
+        return Split(flag, Plan(self.pipeline, source, labels, indices))
+
+
+@contextlib.contextmanager
+def _about(flag: str) -> Iterator[None]:
+    """The readers speak of --data, whichever data set they read."""
+    try:
+        yield
+    except InputError as error:
+        if flag == "data":
+            raise
+        text = str(error).replace("--data", f"--{flag}")
+        raise InputError(text if flag in text else f"--{flag}: {text}") from error
