@@ -85,9 +85,7 @@ def memory(flags, scratch):
     views = ["identity", *(f"rotate({degrees})" for degrees in range(1, 30))]
     header = {"task": "classification", "views": views, "view_weights": [1 / 30] * 30}
     rows = {"index": index, "label": labels}
-    write_outputs(
-        f"{scratch}/outputs", header | {"class_names": None}, index.astype(str), rows, blocks()
-    )
+    write_outputs(scratch, header | {"class_names": None}, index.astype(str), rows, blocks())
     _, seconds, peak = tfpipe("analyze", scratch / "analysis", run=scratch)
     print(f"{seconds:.0f} s, peak memory {peak:.2f} GB")
 
@@ -97,9 +95,9 @@ def report(flags, scratch):
     import keras
 
     from tfpipe import evaluate
-    from tfpipe.engine import publish
+    from tfpipe.report import evaluation
 
-    def timed(*arguments, write=publish.report_page):
+    def timed(*arguments, write=evaluation.page):
         began = time.perf_counter()
         page = write(*arguments)
         print(f"{time.perf_counter() - began:.2f} s, {len(page.encode()) / 1e6:.2f} MB")
@@ -109,7 +107,7 @@ def report(flags, scratch):
         layers = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(classes)]
         return keras.Sequential([keras.Input((side, side, 3)), *layers])
 
-    publish.report_page = timed
+    evaluation.page = timed
     data = flags.data.resolve()
     photos = {"data": data / "photos/images", "class_names": data / "photos/classes.txt"}
     pixels = np.random.default_rng(0).integers(0, 256, (10**6, 4, 4, 3), np.uint8)

@@ -11,6 +11,8 @@ import keras
 import numpy as np
 from PIL import Image
 
+import tfpipe
+
 ROOT = Path(__file__).parent.parent
 CLASSES = ["bird", "cat", "dog", "eel", "fox", "gnu", "hen"]
 HEIGHT, WIDTH = 9, 13
@@ -104,3 +106,53 @@ class Pets:
 
     def flip_mean(self):
         return (self.probabilities() + self.probabilities(self.images[:, :, ::-1])) / 2
+
+
+def snapshot(folder="."):
+    """Every file's bytes, by its path."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def tiny_model(*layers, seed=0):
+    """On images of 4x4. Without layers, a classifier of two classes."""
+    keras.utils.set_random_seed(seed)
+    layers = layers or (keras.layers.Flatten(), keras.layers.Dense(2))
+    return keras.Sequential([keras.Input((4, 4, 3)), *layers])
+
+
+def tiny_project():
+    """Writes m.keras, map.keras, and class folders in test/, train/ and validation/."""
+    tiny_model().save("m.keras")
+    tiny_model(keras.layers.Conv2D(2, 1)).save("map.keras")
+    for seed, (name, count) in enumerate((("test", 32), ("train", 4), ("validation", 4))):
+        write_folders(Path(name), noise(count, 4, 4, 3, seed=seed), np.arange(count) % 2, "ab")
+
+
+_USUAL = {"model": "m.keras", "data": "test", "normalize": "unit", "quiet": True}
+_SCORING = _USUAL | {"precision": "float32", "views": "identity"}
+_TRAINING = _USUAL | {"validation_data": "validation", "steps": 1, "views": "identity"}
+# Each way to write into a folder: the function, and its options on a `tiny_project`.
+COMMANDS = {
+    "evaluate": ("evaluate", _SCORING | {"save_outputs": True}),
+    "two models": ("evaluate", _SCORING | {"model": "m.keras,m.keras"}),
+    "masks": ("predict", _SCORING | {"model": "map.keras", "task": "segmentation"}),
+    "analyze": ("analyze", _SCORING | {"views": "flip", "max_views": 2}),
+    "label": ("pseudo_label", _SCORING | {"min_confidence": 0}),
+    "retrain": ("pseudo_label", _TRAINING | {"train_data": "train", "min_confidence": 0}),
+    "study": (
+        "study",
+        _TRAINING
+        | {"data": "train", "test_data": "test", "augmentations": "hflip", "seeds": 1}
+        | {"switch_off": False},
+    ),
+    "pack": ("pack", {"data": "test", "shard_images": 20, "quiet": True}),
+    "export": ("export", _SCORING),
+    "preview": ("preview", {"data": "test", "image_size": 4, "views": "identity"}),
+}
+
+
+def run_into(folder, name, **changes):
+    function, options = COMMANDS[name]
+    places = {"export": {"export_dir": folder}, "preview": {"sheet": f"{folder}/preview.png"}}
+    place = places.get(name, {"output_dir": folder})
+    return getattr(tfpipe, function)(**options | place | changes)

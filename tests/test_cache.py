@@ -89,3 +89,42 @@ def test_results_are_identical(pets):
     cold, warm = (tfpipe.evaluate(**options, output_dir=name) for name in ("cold", "warm"))
     assert (cold.metrics, predictions(cold)) == (warm.metrics, predictions(warm))
     assert (len(cold.notes), warm.notes) == (1, [])
+
+
+@pytest.mark.parametrize("field", ["stamp", "pixels"])
+def test_altered_bytes_are_decoded_again_once(folder, field):
+    cold, _ = read(folder)
+    records = np.load(min(Path("cache").glob("*/*.npy")), mmap_mode="r+")
+    records[field][:2] = records[field][1::-1].copy()
+    records.flush()
+    warm, notes = read(folder)
+    assert (warm, notes.split(" images")[0]) == (cold, "Caching 2")
+    assert read(folder) == (cold, "")
+
+
+def test_stray_files_are_passed_over_and_kept(folder):
+    cold, _ = read(folder)
+    (inside,) = Path("cache").iterdir()
+    strays = [inside / f"{number}-{'0' * 32}.npy" for number in range(4)]
+    np.save(strays[0], np.zeros(3))
+    np.save(strays[1], np.zeros(3, [("stamp", "<u8")]))
+    strays[2].write_bytes(b"\x93NUMPY\x01\x00\x04\x00{'a\n")
+    strays[3].mkdir()
+    assert read(folder) == (cold, "")
+    assert all(path.exists() for path in strays)
+
+
+def test_a_file_swapped_after_the_listing_is_not_cached_under_the_old_stamp(folder, monkeypatch):
+    shutil.copytree(folder / "cat", "blank")
+    for path in Path("blank").iterdir():
+        Image.new("RGB", (9, 9)).save(path)
+
+    def swap(*_):
+        for old, new in ((folder / "cat", "away"), ("blank", folder / "cat"), ("away", "blank")):
+            os.rename(old, new)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(CanvasCache, "announce", swap)
+        read(folder)
+    swap()
+    assert all(np.any(pixels) for pixels in read(folder)[0].values())

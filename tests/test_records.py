@@ -122,7 +122,7 @@ def test_a_pack_opens_from_its_manifest_wherever_it_is(packed, pets, tmp_path):
     np.testing.assert_array_equal(labels, pets.labels + 1)
     copy = shutil.copytree(packed.output_dir, tmp_path / "copy")
     for data in (copy, f"{copy}/*", f"{copy}/*.tfrecord"):
-        assert opened(data).fingerprint() == source.fingerprint()
+        assert opened(data).digest() == source.digest()
     later = opened(f"{copy}/0000[12]-*")
     assert later.ids.tolist() == pets.ids[25:]
     np.testing.assert_array_equal(pixels(later, np.arange(35)), pets.images[25:])

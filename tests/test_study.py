@@ -4,6 +4,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy import stats
 
 import tfpipe
@@ -105,16 +106,52 @@ def job_of(**keywords):
     return TrainingJob("study", options, {"data": options.data.data}, trained_on=["data"])
 
 
-def test_another_dropout_rate_is_another_study():
-    def folder(rate):
+class Noisy(keras.layers.Layer):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def call(self, x, training=False):
+        return tf.cond(x[0, 0, 0, 0] > 0, lambda: self.inner(x), lambda: x) if training else x
+
+
+@pytest.mark.parametrize(
+    ("make", "values"),
+    [
+        (keras.layers.Dropout, (0.1, 0.2)),
+        (keras.layers.RandomFlip, ("vertical", "horizontal")),
+        (keras.layers.RandomRotation, ((0, 0.1), (0, 0.2))),
+        (lambda kind: keras.layers.Dense(1, kernel_regularizer=kind), ("l1", "l2")),
+        (lambda kind: keras.layers.Dense(1, kernel_constraint=kind), ("non_neg", "unit_norm")),
+        (lambda trains: keras.layers.Dense(1, trainable=trains), (True, False)),
+        (lambda name: Noisy(getattr(tf, name)), ("sin", "cos")),
+    ],
+)
+def test_what_acts_only_in_training_makes_another_study(make, values):
+    def folder(value):
         def build():
-            model = linear()
-            model.layers[1].rate = rate
-            return model
+            head = [keras.layers.Flatten(), keras.layers.Dense(2)]
+            return keras.Sequential([keras.Input((4, 4, 1)), make(value), *head])
 
         return job_of(**STUDY | {"model": build}).folder.path
 
-    assert folder(0.1) == folder(0.1) != folder(0.2)
+    assert folder(values[0]) == folder(values[0]) != folder(values[1])
+
+
+def test_frozen_weights_are_kept_whatever_their_names():
+    def block(name, units):
+        pixels = keras.Input((16,))
+        normalised = keras.layers.BatchNormalization(name="norm")(pixels)
+        return keras.Model(pixels, keras.layers.Dense(units, name="dense")(normalised), name=name)
+
+    backbone, head = block("backbone", 16), block("head", 2)
+    backbone.trainable = False
+    model = keras.Sequential([keras.Input((4, 4, 1)), keras.layers.Flatten(), backbone, head])
+    model.set_weights([value + 3 for value in model.get_weights()])
+    assert backbone.weights[0].path == head.weights[0].path
+    trainer = job_of(**STUDY | {"model": model}).trainer
+    is_kept = list(map(np.array_equal, trainer.afresh(0), trainer.given))
+    assert is_kept[:12] == [True] * 6 + [False] * 6
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,11 @@
 Run it in an empty folder, with commit 703298c on PYTHONPATH.
 """
 
-import tarfile
+import contextlib
+import os
+import subprocess
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -18,12 +21,6 @@ assert tfpipe.__version__ == "0.1.0"
 def model(name, *layers, seed=0):
     keras.utils.set_random_seed(seed)
     keras.Sequential([keras.Input((4, 4, 3)), *layers]).save(name)
-
-
-def stop(image):
-    if Path("stopped/run.json").exists():
-        raise RuntimeError("stopped")
-    return image
 
 
 random = np.random.default_rng(0)
@@ -51,12 +48,12 @@ tfpipe.pseudo_label(
 tfpipe.study(
     **training, data="train", test_data="test", augmentations="flip", seeds=1, output_dir="study"
 )
-try:
-    tfpipe.evaluate(**usual, views=["identity", stop], output_dir="stopped")
-except tfpipe.InputError:
-    Path("stopped/run.json").stat()
+with (
+    mock.patch("tfpipe.engine.run.publish", side_effect=KeyboardInterrupt),
+    contextlib.suppress(KeyboardInterrupt),
+):
+    tfpipe.evaluate(**usual, output_dir="stopped")
 
-names = sorted(Path().iterdir())
-with tarfile.open("written.tar.xz", "w:xz") as archive:
-    for name in names:
-        archive.add(name, filter=lambda one: one.replace(uid=0, gid=0, uname="", gname=""))
+subprocess.run(
+    ["tar", "--owner=0", "--group=0", "-cJf", "written.tar.xz", *os.listdir()], check=True
+)

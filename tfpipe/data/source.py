@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfpipe import files
 from tfpipe.config.layers import DataOptions
-from tfpipe.errors import brief
+from tfpipe.errors import brief, check_utf8
 
 TEXT = np.dtypes.StringDType()
 MOST_CHANNELS = 4
@@ -59,7 +59,7 @@ class Request:
     @functools.cached_property
     def paths(self) -> list[str]:
         """What the data's path or glob matches."""
-        return files.glob(self.data)
+        return list(map(check_utf8, files.glob(self.data)))
 
 
 @dataclasses.dataclass(frozen=True)

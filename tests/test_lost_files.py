@@ -1,0 +1,157 @@
+"""No command removes or replaces a user's file, or its own input."""
+
+import contextlib
+import errno
+import os
+import random
+import re
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import tensorflow as tf
+
+import tfpipe
+from tests import samples
+from tests.samples import COMMANDS, run_into, snapshot
+from tfpipe import files
+from tfpipe.cli.main import execute
+from tfpipe.errors import InputError
+
+# A file that each command writes.
+WRITES = {
+    "evaluate": "outputs/values.npy",
+    "two models": "models/1-m.keras-2/predictions.csv",
+    "masks": "masks/a/0000.png.png",
+    "analyze": "searched/1.flags",
+    "label": "pseudo_labels.csv",
+    "retrain": "models/best.keras",
+    "study": "trainings.csv",
+    "pack": "pack.json",
+    "export": "saved_model.pb",
+    "preview": "preview.png",
+}
+BESIDE = ["models/mine.h5", "masks/truth.png", "outputs/log.txt", "parts/a.npz", "searched/9.flags"]
+
+
+@pytest.fixture(autouse=True)
+def _project():
+    samples.tiny_project()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_file_in_the_way_is_refused_before_any_work(command):
+    is_run = command not in ("pack", "export", "preview")
+    for number, name in enumerate([WRITES[command], *["run.json", "results.json"] * is_run]):
+        files.write(f"out{number}/{name}", '{"fingerprint": "of another tool"}')
+        before = snapshot()
+        with pytest.raises(InputError, match=f"{re.escape(name)} would be replaced"):
+            run_into(f"out{number}", command, overwrite=True)
+        assert snapshot() == before
+    with pytest.raises(InputError, match=r"m\.keras is a file"):
+        run_into("m.keras/inside", command)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TFPIPE_SEQUENCES", 1))))
+def test_a_random_sequence_of_commands_loses_none_of_a_users_files(seed):
+    draw, theirs, done = random.Random(seed), {}, set()
+    for name in BESIDE:
+        files.write(f"out/{name}", text := f"{name} is mine")
+        theirs[Path("out", name)] = text.encode()
+    inputs = {path: content for path, content in snapshot().items() if path not in theirs}
+    sequence = [*COMMANDS, *draw.sample(list(COMMANDS), 3)]
+    draw.shuffle(sequence)
+    for step, command in enumerate(sequence):
+        results = (p for p in snapshot("out") if p.name[0] != "." and "parts" not in p.parts)
+        ours = sorted(path for path in results if path not in theirs)
+        edited = draw.choice(ours) if ours and draw.random() < 0.4 else None
+        if edited:
+            edited.write_bytes(theirs.setdefault(edited, f"edited before {step}".encode()))
+        # Some runs are stopped half way through putting their files in place.
+        fates = [mock.DEFAULT] * draw.choice([2, 999, 999, 999]) + [KeyboardInterrupt]
+        with (
+            mock.patch.object(files, "move", wraps=files.move, side_effect=fates),
+            contextlib.suppress(InputError, KeyboardInterrupt),
+        ):
+            run_into("out", command, overwrite=draw.random() < 0.85)
+            done.add(command)
+        assert (theirs | inputs).items() <= snapshot().items(), sequence[: step + 1]
+        if edited and draw.random() < 0.8:  # As the message advises.
+            theirs[edited.rename(f"moved{step}")] = theirs.pop(edited)
+    assert len(done) >= 2
+
+
+def test_a_trained_model_outlives_other_runs_and_inputs_are_kept():
+    run_into("out", "retrain")
+    model, labels = Path("out/models/best.keras"), Path("out/pseudo_labels.csv")
+    names = {"class_names": "out/class_names.txt"}
+    before = model.read_bytes(), labels.read_bytes()
+    run_into("out", "evaluate", model=model, data=labels, **names, overwrite=True)
+    assert (model.read_bytes(), labels.read_bytes()) == before
+    with pytest.raises(InputError, match=r"pseudo_labels\.csv .* is an input"):
+        run_into("out", "label", data=labels, overwrite=True)
+    run_into("out", "label", **names, overwrite=True)
+    assert model.read_bytes() == before[0]
+    assert not Path("out/outputs").exists()
+
+
+def test_a_users_class_list_of_the_same_content_stays_theirs():
+    Path("class_names.txt").write_text("a\nb\n")
+    run_into(".", "label", class_names="class_names.txt")
+    run_into(".", "evaluate", overwrite=True)
+    assert Path("class_names.txt").exists()
+    assert not Path("pseudo_labels.csv").exists()
+
+
+def test_a_flagfile_is_an_input(capsys):
+    run_into("out", "evaluate")
+    replay = ["evaluate", "--flagfile=out/run.flags", "--output_dir=out", "--overwrite"]
+    assert execute(replay) == 0
+    before = snapshot()
+    assert execute([*replay, "--views=flip"]) == 2
+    assert "run.flags would be replaced, but it is an input" in capsys.readouterr().err
+    assert snapshot() == before
+
+
+def test_a_sheet_or_an_export_replaces_an_earlier_one_but_not_its_input():
+    run_into(".", "preview", sheet="other.png")
+    first = Path(run_into(".", "preview")).read_bytes()
+    assert Path(run_into(".", "preview", images=1)).read_bytes() != first
+    run_into("served [1]", "export")
+    run_into("served [1]", "export", views="flip", overwrite=True)
+    samples.tiny_model().export("saved", verbose=False)
+    before = snapshot()
+    for folder, command, changes in (
+        (".", "preview", {"data": "preview.png"}),
+        (".", "preview", {"data": "test/a/0000.png", "sheet": "test/a/0000.png"}),
+        ("served [1]", "export", {"model": "served [1]"}),
+        ("saved", "export", {"model": "saved"}),
+        ("saved", "export", {}),
+    ):
+        with pytest.raises(InputError, match="would be replaced"):
+            run_into(folder, command, **changes, overwrite=True)
+    assert snapshot() == before
+    assert Path("other.png").exists()
+
+
+@pytest.mark.parametrize("command", ["evaluate", "pack", "export", "preview"])
+def test_a_full_disk_is_one_line_and_leaves_no_cut_file(command):
+    full = OSError(errno.ENOSPC, "No space left on device")
+    in_tensorflow = tf.errors.ResourceExhaustedError(None, None, "No space left on device")
+    with (
+        mock.patch("tfpipe.store.output_folder._synced", side_effect=full),
+        mock.patch.object(tf.saved_model, "save", side_effect=in_tensorflow),
+        pytest.raises(OSError, match=r"Cannot write in .*out: No space left"),
+    ):
+        run_into("out", command)
+    assert {path.parts[1] for path in snapshot("out")} <= {"run.json", "parts"}
+
+
+@pytest.mark.parametrize("flag", ["model", "class_names", "data", "output_dir"])
+def test_a_name_that_is_not_utf8_is_refused(flag):
+    name = os.fsdecode(b"caf\xe9.keras")
+    shutil.copy("m.keras", name)
+    for given in [name, *["caf*.keras"] * (flag in ("model", "data"))]:
+        with pytest.raises(InputError, match=r"caf\\udce9.keras' is not UTF-8"):
+            tfpipe.evaluate(**COMMANDS["evaluate"][1] | {flag: given})
