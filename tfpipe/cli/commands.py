@@ -1,6 +1,7 @@
 """The table of commands. Each is the function of the same name in `tfpipe`."""
 
 import dataclasses
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from tfpipe.config.commands import (
 )
 from tfpipe.config.options import CommandOptions
 from tfpipe.config.training import PseudoLabelOptions, StudyOptions
-from tfpipe.report import analysis, pseudo_labels, study, terminal
+from tfpipe.report.progress import say
 from tfpipe.store.results import Results
 
 
@@ -30,10 +31,12 @@ class Command:
     is_scoring: Callable[[dict[str, Any]], bool] = lambda keywords: False
 
 
-def _results(show: Callable[[Results], None]) -> Callable[[Results], int]:
+def _results(report: str) -> Callable[[Results], int]:
+    """`report` names the module that shows them. It is imported late, to keep --help quick."""
+
     def conclude(results: Results) -> int:
         if is_chief():
-            show(results)
+            importlib.import_module(f"tfpipe.report.{report}").show(results)
         return int(results.unreadable)
 
     return conclude
@@ -41,20 +44,20 @@ def _results(show: Callable[[Results], None]) -> Callable[[Results], int]:
 
 def _path(what: str) -> Callable[[str], int]:
     def conclude(path: str) -> int:
-        terminal.say(f"{what} is in {path}")
+        say(f"{what} is in {path}")
         return 0
 
     return conclude
 
 
 def _packed(packed: Any) -> int:
-    terminal.say(f"Packed {packed.images:,} images in {len(packed.shards):,} shard(s).")
+    say(f"Packed {packed.images:,} images in {len(packed.shards):,} shard(s).")
     if packed.unreadable:
-        terminal.say(
+        say(
             f"{len(packed.unreadable):,} file(s), such as {next(iter(packed.unreadable))}, could "
             "not be read. Every run on this pack will list them as unreadable."
         )
-    terminal.say(f"Give it as --data={packed.output_dir}")
+    say(f"Give it as --data={packed.output_dir}")
     return len(packed.unreadable)
 
 
@@ -63,14 +66,14 @@ COMMANDS = {
         "Score a model on labelled images, with test-time augmentation.",
         EvaluateOptions,
         ("model", "data"),
-        _results(terminal.show),
+        _results("terminal"),
         lambda keywords: True,
     ),
     "predict": Command(
         "Predict images that have no labels.",
         EvaluateOptions,
         ("model", "data"),
-        _results(terminal.show),
+        _results("terminal"),
         lambda keywords: True,
     ),
     "preview": Command(
@@ -92,20 +95,20 @@ COMMANDS = {
         "Find which views are worth their cost.",
         AnalyzeOptions,
         ("model run", "data run"),
-        _results(analysis.show),
+        _results("analysis"),
         lambda keywords: not keywords.get("run"),
     ),
     "pseudo-label": Command(
         "Label images with a model, and retrain on them.",
         PseudoLabelOptions,
         ("model", "data"),
-        _results(pseudo_labels.show),
+        _results("pseudo_labels"),
         lambda keywords: not keywords.get("train_data"),
     ),
     "study": Command(
         "Measure augmentations for training.",
         StudyOptions,
         ("model", "data", "validation_data", "test_data", "augmentations"),
-        _results(study.show),
+        _results("study"),
     ),
 }

@@ -16,7 +16,7 @@ _HELP = {"-h", "-help", "--help", "--helpfull"}
 def main() -> NoReturn:
     process.unwind_on_sigterm()
     try:
-        status = execute(sys.argv[1:])
+        status = process.on_a_roomy_stack(lambda: execute(sys.argv[1:]))
     except (KeyboardInterrupt, process.Terminated) as stop:
         print("Stopped. The same command goes on from the saved progress.", file=sys.stderr)
         status = 130 if isinstance(stop, KeyboardInterrupt) else 143

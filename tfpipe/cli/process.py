@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 from typing import NoReturn
 
 
@@ -39,6 +40,19 @@ def start_tensorflow(*, one_thread_a_step: bool) -> None:
         # TensorFlow already has made its own choice.
         with contextlib.suppress(RuntimeError):
             tf.config.threading.set_intra_op_parallelism_threads(1)
+
+
+def on_a_roomy_stack(function: Callable[[], int]) -> int:
+    """CPython maps and unmaps 16 kB whenever a call crosses the end of its frames' memory.
+
+    Tracing does that up to 70,000 times, by the luck of its depth. A huge frame has room after it.
+    """
+
+    def call() -> int:
+        return function()
+
+    call.__code__ = call.__code__.replace(co_stacksize=2**16)
+    return call()
 
 
 class Terminated(SystemExit):

@@ -8,10 +8,8 @@ import numbers
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
-
-import numpy as np
 
 from tfpipe import files, imports
 from tfpipe.config.model_names import expand, is_builder
@@ -69,7 +67,8 @@ def as_data(name: str, value: Any) -> Any:
     """An option as JSON, with absolute paths. None stands for a Python object."""
     items = list(value) if isinstance(value, list | tuple) else [value]
     if name == "normalize" and len(items) == 2:
-        return "/".join(join_list(np.ravel(part).tolist()) for part in items)
+        parts = (part if isinstance(part, Iterable) else [part] for part in items)
+        return "/".join(join_list(map(float, part)) for part in parts)
     is_plain = all(isinstance(item, str | numbers.Real | os.PathLike) for item in items)
     if not is_plain or (name == "class_names" and not isinstance(value, str)):
         return None

@@ -7,6 +7,7 @@ from tfpipe import files
 from tfpipe.report import sections, terminal
 from tfpipe.report.charts import Bars, Plot, bar_chart, line_chart
 from tfpipe.report.page import Code, Facts, Gallery, Section, Table, render_page
+from tfpipe.report.progress import say
 from tfpipe.report.verdict import SIGNIFICANT, bounds, number
 from tfpipe.store.results import Results
 from tfpipe.tasks.figures import Series
@@ -22,13 +23,13 @@ _MOST_VIEWS_ON_A_TERMINAL = 40
 
 def show(results: Results) -> None:
     summary = results.summary
-    terminal.say(_title(summary))
+    say(_title(summary))
     for table in (_views(summary, brief=True), _merges(summary), _policies(summary, brief=True)):
         terminal.show_table(table, most_rows=_MOST_VIEWS_ON_A_TERMINAL)
     for sentence in [_ASSUMPTION, *_opening(summary), *_cautions(summary)]:
-        terminal.say(sentence)
-    terminal.say(f"Use it with --flagfile={files.join(results.output_dir, 'policy.flags')}")
-    terminal.say(f"Results are in {results.output_dir}")
+        say(sentence)
+    say(f"Use it with --flagfile={files.join(results.output_dir, 'policy.flags')}")
+    say(f"Results are in {results.output_dir}")
 
 
 def page(

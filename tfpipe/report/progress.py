@@ -16,6 +16,10 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+def say(text: str) -> None:
+    print(printable(text))
+
+
 class Reporter:
     def __init__(self, *, quiet: bool) -> None:
         self.notes: list[str] = []

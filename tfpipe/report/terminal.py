@@ -8,14 +8,10 @@ from rich.console import Console
 
 from tfpipe.report import tables, verdict
 from tfpipe.report.page import Table
-from tfpipe.report.progress import printable
+from tfpipe.report.progress import printable, say
 from tfpipe.store.results import Results
 
 _MOST_GROUPS = 12
-
-
-def say(text: str) -> None:
-    _console().print(printable(text), soft_wrap=True)
 
 
 def show_table(table: Table, most_rows: int | None = None) -> None:
@@ -26,7 +22,7 @@ def show_table(table: Table, most_rows: int | None = None) -> None:
         drawn.add_row(*map(printable, row))
     if table.title:
         say(table.title)
-    _console().print(drawn)
+    Console(markup=False, emoji=False, highlight=False).print(drawn)
 
 
 def show(results: Results) -> None:
@@ -45,7 +41,3 @@ def show(results: Results) -> None:
     say(verdict.preprocessing_sentence(summary))
     say(verdict.speed_sentence(summary))
     say(f"Results are in {results.output_dir}")
-
-
-def _console() -> Console:
-    return Console(markup=False, emoji=False, highlight=False)

@@ -5,6 +5,7 @@ from typing import Any
 
 from tfpipe.report import terminal
 from tfpipe.report.page import Facts, Section, Table
+from tfpipe.report.progress import say
 from tfpipe.report.verdict import preprocessing_sentence
 from tfpipe.store.results import Results
 
@@ -44,5 +45,5 @@ def show_findings(results: Results, tables: Sequence[Table], sentences: Sequence
     for table in tables:
         terminal.show_table(table)
     for sentence in [*sentences, preprocessing_sentence(results.summary)]:
-        terminal.say(sentence)
-    terminal.say(f"Results are in {results.output_dir}")
+        say(sentence)
+    say(f"Results are in {results.output_dir}")

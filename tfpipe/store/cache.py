@@ -5,6 +5,7 @@ image's stamp, with a checksum. Labels are not stored, so none can be stale.
 """
 
 import contextlib
+import itertools
 import math
 import re
 import time
@@ -46,7 +47,7 @@ class CanvasCache:
         self._shapes = [canvas.shape for canvas in canvases]
         self._sizes = [math.prod(shape) for shape in self._shapes]
         self._record = np.dtype(
-            [("stamp", "<u8"), ("checksum", "<u4"), ("pixels", "u1", (sum(self._sizes),))]
+            [("pixels", "u1", (sum(self._sizes),)), ("stamp", "<u8"), ("checksum", "<u4")]
         )
         self._note = note
         self._pending: list[np.ndarray] = []
@@ -62,13 +63,14 @@ class CanvasCache:
         # The newest first, so that a canvas that was damaged gives way to its replacement.
         for path in sorted(self._folder.glob("*.npy"), reverse=True):
             with contextlib.suppress(Exception):  # NumPy raises many types on a damaged header.
-                if _FILE_NAME.fullmatch(path.name) and len(records := self._opened(path)):
-                    stored.append((path, np.array(records["stamp"])))
-        if not stored:
+                records = np.load(path, mmap_mode="r") if _FILE_NAME.fullmatch(path.name) else None
+                if records is not None and (records.dtype, records.ndim) == (self._record, 1):
+                    stored.append((path, records.offset, np.array(records["stamp"])))
+        if not any(len(stamps) for *_, stamps in stored):
             return None
         wanted = self._source.stamps
-        stamps = np.concatenate([stamps for _, stamps in stored])
-        starts = np.cumsum([0, *(len(stamps) for _, stamps in stored)])
+        stamps = np.concatenate([stamps for *_, stamps in stored])
+        starts = np.cumsum([0, *(len(stamps) for *_, stamps in stored)])
         order = np.argsort(stamps, kind="stable")
         place = order[np.searchsorted(stamps, wanted, sorter=order).clip(max=len(order) - 1)]
         found = indices[stamps[place[indices]] == wanted[indices]]
@@ -76,25 +78,27 @@ class CanvasCache:
             return None
 
         def fetch(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            numbers = np.searchsorted(starts, place[chunk], side="right") - 1
-            pieces, checksums = [], []
-            for number in np.unique(numbers):
-                records = self._opened(stored[number][0])
-                rows = place[chunk][numbers == number] - starts[number]
-                pieces.append(records["pixels"][rows])
-                checksums += records["checksum"][rows].tolist()
-            pixels = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-            is_whole = np.equal(_checksums(wanted[chunk], pixels), checksums)
-            return (chunk, pixels) if is_whole.all() else (chunk[is_whole], pixels[is_whole])
+            """Read, not mapped, and a run of neighbours at a time: that is the least copying."""
+            places, content = place[chunk], np.zeros((len(chunk), size), np.uint8)
+            numbers = np.searchsorted(starts, places, side="right") - 1
+            breaks = np.flatnonzero((np.diff(places) != 1) | (np.diff(numbers) != 0)) + 1
+            for first, end in itertools.pairwise([0, *breaks, len(chunk)]):
+                path, offset, _ = stored[numbers[first]]
+                with open(path, "rb") as file:
+                    file.seek(offset + (places[first] - starts[numbers[first]]) * size)
+                    file.readinto(content[first:end].data)
+            records = content.view(self._record)[:, 0]
+            is_whole = records["checksum"] == _checksums(wanted[chunk], records["pixels"])
+            return (chunk, content) if is_whole.all() else (chunk[is_whole], content[is_whole])
 
         def unpack(element: dict[str, tf.Tensor]) -> dict[str, object]:
-            parts = tf.split(element["item"], self._sizes)
+            parts = tf.split(element["item"][: sum(self._sizes)], self._sizes)
             return {
                 "index": element["index"],
                 "canvases": tuple(map(tf.reshape, parts, self._shapes)),
             }
 
-        size = sum(self._sizes)
+        size = self._record.itemsize
         in_file_order = found[np.argsort(place[found])]
         spec = tf.TensorSpec([size], tf.uint8)
         elements = in_chunks(in_file_order, fetch, spec, max(1, 2**22 // size), in_flight=2)
@@ -123,10 +127,6 @@ class CanvasCache:
         except (OSError, InputError) as error:
             self._writable = False
             self._note(f"The run goes on without adding to the cache: {brief(error)}")
-
-    def _opened(self, path: Path) -> np.ndarray:
-        records = np.load(path, mmap_mode="r")
-        return records if records.dtype == self._record and records.ndim == 1 else np.empty(0)
 
 
 def _checksums(stamps: np.ndarray, pixels: np.ndarray) -> list[int]:
