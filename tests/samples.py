@@ -5,6 +5,7 @@ import dataclasses
 import os
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import keras
@@ -156,3 +157,13 @@ def run_into(folder, name, **changes):
     places = {"export": {"export_dir": folder}, "preview": {"sheet": f"{folder}/preview.png"}}
     place = places.get(name, {"output_dir": folder})
     return getattr(tfpipe, function)(**options | place | changes)
+
+
+def unpack_version1():
+    """The folders that `version1/make.py` wrote with release 0.1.0, beside a `tiny_project`."""
+    with tarfile.open(ROOT / "tests/version1/written.tar.xz") as archive:
+        archive.extractall(filter="data")
+    for path in Path().rglob("*.flags"):  # They name the folder in which they were made.
+        status = path.stat()
+        path.write_text(path.read_text().replace("/srv/example", os.getcwd()))
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

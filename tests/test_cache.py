@@ -104,7 +104,7 @@ def test_altered_bytes_are_decoded_again_once(folder, field):
 
 def test_stray_files_are_passed_over_and_kept(folder):
     cold, _ = read(folder)
-    (inside,) = Path("cache").iterdir()
+    (inside,) = Path("cache").glob("*-v2")
     strays = [inside / f"{number}-{'0' * 32}.npy" for number in range(4)]
     np.save(strays[0], np.zeros(3))
     np.save(strays[1], np.zeros(3, [("stamp", "<u8")]))

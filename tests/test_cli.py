@@ -34,7 +34,7 @@ def test_unreadable_images_end_with_status_3_and_run_flags_replays_the_run(pets)
     done = command("evaluate", *pets.flags, "--data=my images", "--views", "identity, rotate(5)")
     assert done.returncode == 3
     assert "1 unreadable" in done.stdout
-    (run,) = Path("runs").iterdir()
+    (run,) = Path("runs").glob("model*")
     replay = command("evaluate", f"--flagfile={run}/run.flags", "--max_unreadable=1")
     assert (replay.returncode, replay.stdout) == (0, done.stdout)
     assert "finished before" in replay.stderr

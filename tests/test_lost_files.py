@@ -6,6 +6,7 @@ import os
 import random
 import re
 import shutil
+import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -53,33 +54,45 @@ def test_a_file_in_the_way_is_refused_before_any_work(command):
         run_into("m.keras/inside", command)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TFPIPE_SEQUENCES", 1))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TFPIPE_SEQUENCES", 2))))
 def test_a_random_sequence_of_commands_loses_none_of_a_users_files(seed):
+    """Every second one starts from a folder of release 0.1.0."""
     draw, theirs, done = random.Random(seed), {}, set()
+    if seed % 2:
+        with contextlib.chdir(tempfile.mkdtemp(dir=".")):
+            samples.unpack_version1()
+            os.rename(draw.choice(["run", "two", "masks", "labels", "analysis"]), "../out")
     for name in BESIDE:
         files.write(f"out/{name}", text := f"{name} is mine")
         theirs[Path("out", name)] = text.encode()
-    inputs = {path: content for path, content in snapshot().items() if path not in theirs}
+    inputs = {path: content for path, content in snapshot().items() if path.parts[0] != "out"}
     sequence = [*COMMANDS, *draw.sample(list(COMMANDS), 3)]
     draw.shuffle(sequence)
     for step, command in enumerate(sequence):
-        results = (p for p in snapshot("out") if p.name[0] != "." and "parts" not in p.parts)
+        results = (p for p in snapshot("out") if "/." not in str(p) and "parts" not in p.parts)
         ours = sorted(path for path in results if path not in theirs)
         edited = draw.choice(ours) if ours and draw.random() < 0.4 else None
         if edited:
             edited.write_bytes(theirs.setdefault(edited, f"edited before {step}".encode()))
+        best = Path("out/models/best.keras")
+        reads = {"model": best} if best.exists() and command in ("evaluate", "retrain") else {}
+        read = {path: path.read_bytes() for path in reads.values()}
         # Some runs are stopped half way through putting their files in place.
         fates = [mock.DEFAULT] * draw.choice([2, 999, 999, 999]) + [KeyboardInterrupt]
         with (
             mock.patch.object(files, "move", wraps=files.move, side_effect=fates),
             contextlib.suppress(InputError, KeyboardInterrupt),
         ):
-            run_into("out", command, overwrite=draw.random() < 0.85)
+            run_into("out", command, overwrite=draw.random() < 0.85, **reads)
             done.add(command)
-        assert (theirs | inputs).items() <= snapshot().items(), sequence[: step + 1]
+        assert (theirs | inputs | read).items() <= snapshot().items(), sequence[: step + 1]
         if edited and draw.random() < 0.8:  # As the message advises.
             theirs[edited.rename(f"moved{step}")] = theirs.pop(edited)
-    assert len(done) >= 2
+    assert done
+    # Whatever happened, the folder is still of use once the user's files have gone.
+    for path in theirs.keys() & snapshot("out").keys():
+        path.unlink()
+    assert run_into("out", "evaluate", overwrite=True).examples == 32
 
 
 def test_a_trained_model_outlives_other_runs_and_inputs_are_kept():
@@ -102,6 +115,27 @@ def test_a_users_class_list_of_the_same_content_stays_theirs():
     run_into(".", "evaluate", overwrite=True)
     assert Path("class_names.txt").exists()
     assert not Path("pseudo_labels.csv").exists()
+
+
+def test_a_run_is_not_replaced_by_its_analysis_or_for_a_run_that_cannot_start():
+    run_into("out", "evaluate")
+    Path("out/run.json").unlink()
+    before = snapshot()
+    with pytest.raises(InputError, match="never replaces"):
+        tfpipe.analyze(run="out", output_dir="out", overwrite=True)
+    with pytest.raises(InputError, match="is a file"):
+        run_into("out", "evaluate", profile_dir="m.keras")
+    assert snapshot() == before
+
+
+def test_two_labelling_jobs_with_the_same_work_both_succeed():
+    others = [lambda: run_into("out", "label")]
+
+    def outrun(summary):
+        return repr(others and others.pop()())
+
+    with mock.patch("tfpipe.commands.pseudo_label.page", outrun):
+        assert run_into("out", "label").labels["kept"] == 32
 
 
 def test_a_flagfile_is_an_input(capsys):

@@ -16,6 +16,7 @@ from PIL import Image
 import tfpipe
 from tests import jobs, pages, samples
 from tests.samples import COMMANDS, predictions, run_into, snapshot
+from tfpipe import files
 from tfpipe.cli.main import execute
 from tfpipe.engine import runner
 from tfpipe.engine.scorer import Scorer
@@ -39,7 +40,6 @@ def forget():
 
 def write_view(factor=1, in_file=1, only_for=-1):
     """`only_for` changes the helper for one image, which no probe sees."""
-    forget()
     Path("factor.txt").write_text(str(in_file))
     Path("helper.py").write_text(
         f"def scale(image):\n    return 0 if image.sum() == {only_for} else {factor}\n"
@@ -155,6 +155,10 @@ def test_what_tfpipe_wrote_among_the_data_is_not_data(monkeypatch):
     masks = [run_into(".", "masks", data=".", model="../map.keras", overwrite=True) for _ in "12"]
     assert [row["id"] for row in predictions(masks[1])] == [r["id"] for r in predictions(first)]
     assert tfpipe.evaluate(**COMMANDS["evaluate"][1] | here).timing == first.timing
+    for emptied in (first.output_dir, *Path("cache").glob("*-v2")):
+        shutil.rmtree(emptied)
+    Path("made early").mkdir()
+    assert run_into("made early", "evaluate", **here).metrics == first.metrics
 
 
 @pytest.mark.parametrize("command", ["evaluate", "analyze", "label"])
@@ -190,3 +194,47 @@ def test_another_search_repeats_no_model_pass_but_new_groups_are_read():
     Path("t.csv").write_text(Path("t.csv").read_text().replace(",x", ",y"))
     again = tfpipe.analyze(run="out/pool", output_dir="out", max_views=1)
     assert again.groups["site"][0]["value"] == "y"
+
+
+def test_a_pool_that_is_kept_names_the_model_where_it_is_now():
+    run_into("out", "analyze")
+    os.rename("m.keras", "epoch3.keras")
+    assert run_into("out", "analyze", model="epoch3.keras", overwrite=True).model == "epoch3.keras"
+    assert "/epoch3.keras\n" in Path("out/policy.flags").read_text()
+
+
+def test_results_outlive_a_stopped_repeat_and_a_view_that_cannot_be_checked_starts_again():
+    Path("mine.py").write_text("import os\ndef view(image):\n    return image ^ os.urandom(1)[0]\n")
+    options = {
+        **COMMANDS["evaluate"][1],
+        "views": "mine:view",
+        "batch_size": 4,
+        "output_dir": "out",
+    }
+    first = tfpipe.evaluate(**options)
+    jobs.interrupt(options, 8)
+    assert tfpipe.Results.load("out") == first
+    (note,) = tfpipe.evaluate(**options).notes
+    assert "draws its own random numbers" in note
+
+
+def test_labels_follow_a_folder_that_moved_and_a_deleted_table_comes_back():
+    run_into("out", "label")
+    os.rename("test", "batch1")
+    table = Path(run_into("out", "label", data="batch1").output_dir, "pseudo_labels.csv")
+    assert all(os.path.exists(row["path"]) for row in samples.read_csv(table))
+    table.unlink()
+    run_into("out", "label", data="batch1")
+    assert table.exists()
+
+
+def test_a_file_system_without_times_still_shows_a_change():
+    files.write(path := f"ram://{os.getcwd()}/a", "one")
+    before = files.version(path)
+    files.write(path, "two")
+    assert files.version(path) != before
+
+
+def test_splits_may_differ_in_their_type_of_pixels():
+    floats = np.float32(samples.noise(5, 4, 4, 3))
+    assert run_into("out", "label", data=floats, validation_data="validation").labels["kept"] == 5

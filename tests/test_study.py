@@ -115,6 +115,10 @@ class Noisy(keras.layers.Layer):
         return tf.cond(x[0, 0, 0, 0] > 0, lambda: self.inner(x), lambda: x) if training else x
 
 
+def scaled_gradient(factor):
+    return Noisy(tf.custom_gradient(lambda x: (tf.identity(x), lambda slope: slope * factor)))
+
+
 @pytest.mark.parametrize(
     ("make", "values"),
     [
@@ -125,6 +129,10 @@ class Noisy(keras.layers.Layer):
         (lambda kind: keras.layers.Dense(1, kernel_constraint=kind), ("non_neg", "unit_norm")),
         (lambda trains: keras.layers.Dense(1, trainable=trains), (True, False)),
         (lambda name: Noisy(getattr(tf, name)), ("sin", "cos")),
+        (
+            lambda factor: keras.Sequential([keras.layers.Dense(1), scaled_gradient(factor)]),
+            (1, -1),
+        ),
     ],
 )
 def test_what_acts_only_in_training_makes_another_study(make, values):

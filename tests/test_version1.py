@@ -2,7 +2,6 @@
 
 import os
 import re
-import tarfile
 import time
 from pathlib import Path
 
@@ -25,12 +24,7 @@ MINE = ["models/mine.h5", "masks/truth.png", "outputs/log.txt", "searched/9.flag
 
 @pytest.fixture(autouse=True)
 def _unpacked():
-    with tarfile.open(samples.ROOT / "tests/version1/written.tar.xz") as archive:
-        archive.extractall(filter="data")
-    for path in Path().rglob("*.flags"):  # They name the folder in which they were made.
-        status = path.stat()
-        path.write_text(path.read_text().replace("/srv/example", os.getcwd()))
-        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    samples.unpack_version1()
 
 
 def probabilities(model="m.keras"):
@@ -82,7 +76,7 @@ def test_overwriting_removes_its_files_and_no_others(folder):
     with pytest.raises(InputError, match="another run"):
         run_into(folder, "label")
     run_into(folder, "label", overwrite=True)
-    left = {str(path.relative_to(folder)) for path in snapshot(folder) if path.name[0] != "."}
+    left = {str(path.relative_to(folder)) for path in snapshot(folder) if "/." not in str(path)}
     new = {"results.json", "run.json", "run.flags", "report.html", "unreadable.csv"}
     new |= {"pseudo_labels.csv", "class_names.txt"}
     assert left - new == {*MINE, *["models/best.keras"] * (folder == "labels")}
@@ -93,6 +87,15 @@ def test_a_file_that_was_edited_since_is_kept():
     os.utime("run/predictions.csv", (time.time() + 5,) * 2)
     with pytest.raises(InputError, match=re.escape("predictions.csv would be replaced")):
         run_into("run", "evaluate", overwrite=True)
+
+
+def test_an_edit_that_its_time_does_not_show_is_set_aside():
+    for path in ("labels/pseudo_labels.csv", "exported/variables/variables.index"):
+        Path(path).write_text(f"{path}, by hand")
+        os.utime(path, (0, 0))
+    assert ".tfpipe-replaced" in run_into("labels", "evaluate", overwrite=True).notes[0]
+    run_into("exported", "export", overwrite=True)
+    assert sum(content.endswith(b", by hand") for content in snapshot().values()) == 2
 
 
 def test_a_pack_an_export_and_a_trained_model_are_replaced_by_their_own_commands():

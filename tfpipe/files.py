@@ -11,6 +11,7 @@ import os
 import shutil
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -99,7 +100,8 @@ def version(path: str) -> tuple[int, ...]:
         if is_remote(path):
             with _as_os_errors():
                 remote = _gfile().stat(path)
-            return remote.length, remote.mtime_nsec
+            # Some keep no times, so only the content tells.
+            return remote.length, remote.mtime_nsec, remote.mtime_nsec or zlib.crc32(read(path))
         local = os.stat(path)
     except (OSError, ValueError):
         return ()
@@ -219,6 +221,17 @@ def write_json(path: str, value: Any) -> None:
 
 def as_json(value: Any) -> str:
     return json.dumps(value, indent=2, allow_nan=False) + "\n"
+
+
+def copy(path: str, target: str) -> None:
+    """As a second name for the same bytes, where the file system has those."""
+    if not is_remote(path):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        with contextlib.suppress(OSError):
+            return os.link(path, target)
+    with writing(target) as file:
+        for chunk in chunks(path):
+            file.write(chunk)
 
 
 def move(local: str, path: str) -> None:

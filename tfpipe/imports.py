@@ -26,6 +26,7 @@ _LIBRARIES = (
     site.getusersitepackages(),
     os.path.dirname(__file__) + os.sep,
 )
+_SOURCES: dict[ModuleType, bytes] = {}  # As they were when they were last used.
 
 
 def load(name: str, folders: Sequence[str] = ()) -> Any:
@@ -80,14 +81,41 @@ def source_digest(names: Iterable[str], *, with_imports: bool) -> str:
     `with_imports` adds the user's own modules that those import, at any depth.
     """
     found = ((load(split(name)[0]), inspect.getmodule(load(name))) for name in names)
-    waiting, sources = [module for pair in found for module in pair], {}
+    modules = [module for pair in found for module in pair if _file_of(module)]
+    sources = {
+        _source(module) for module in [*modules, *(_own_modules(modules) if with_imports else ())]
+    }
+    return hashlib.sha256(repr(sorted(sources)).encode()).hexdigest()
+
+
+def load_fresh(names: Sequence[str], folders: Sequence[str]) -> None:
+    """Imports them, and anew if one of the user's modules was edited since the last call."""
+    for name in names:
+        load(name, folders)
+    modules = _own_modules(load(split(name)[0]) for name in names)
+    if any(_SOURCES.get(module, _source(module)) != _source(module) for module in modules):
+        for module in modules:
+            if module.__name__ != "__main__":
+                sys.modules.pop(module.__name__, None)
+            _SOURCES.pop(module, None)
+        return load_fresh(names, folders)
+    _SOURCES.update((module, _source(module)) for module in modules)
+
+
+def _own_modules(start: Iterable[ModuleType | None]) -> list[ModuleType]:
+    """Those that are not installed, and all such that they import."""
+    waiting, found = list(start), {}
     while waiting:
-        if (path := _file_of(module := waiting.pop())) and path not in sources:
-            sources[path] = path.read_bytes() if path.is_file() else b""
-            if with_imports and not str(path).startswith(_LIBRARIES):
-                with contextlib.suppress(SyntaxError, ValueError, ImportError):  # Compiled code.
-                    waiting += map(sys.modules.get, _imported(sources[path], module))
-    return hashlib.sha256(repr(sorted(sources.values())).encode()).hexdigest()
+        path = _file_of(module := waiting.pop())
+        if module and path and path not in found and not str(path).startswith(_LIBRARIES):
+            found[path] = module
+            with contextlib.suppress(SyntaxError, ValueError, ImportError):  # Compiled code.
+                waiting += map(sys.modules.get, _imported(_source(module), module))
+    return list(found.values())
+
+
+def _source(module: ModuleType | None) -> bytes:
+    return path.read_bytes() if (path := _file_of(module)) and path.is_file() else b""
 
 
 def _file_of(module: ModuleType | None) -> Path | None:

@@ -1,6 +1,9 @@
 """`tfpipe analyze`: which views are worth their cost, from one pass over a pool of them."""
 
+import functools
+import itertools
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -54,17 +57,19 @@ def _score_pool(options: AnalyzeOptions) -> str:
 
 
 def _folder(
-    options: AnalyzeOptions, path: str, digest: str, *, overwrite: bool = False
+    options: AnalyzeOptions, path: str, digest: str, *read: Iterable[str], overwrite: bool = False
 ) -> RunFolder:
     asked = options.output.overwrite
-    return RunFolder(
-        path, Claim(digest, _COMMAND), None, asked or overwrite, asked, options.input_files
-    )
+    inputs = functools.cache(lambda: list(itertools.chain(options.input_files(), *read)))
+    return RunFolder(path, Claim(digest, _COMMAND), None, asked or overwrite, asked, inputs)
 
 
 def _has_work(folder: RunFolder, options: AnalyzeOptions) -> bool:
     """Not even --overwrite gives up another command's hours for an analysis's seconds."""
-    if (holder := folder.holder()) and holder.command != _COMMAND:
+    holder = folder.holder()
+    if not holder and files.exists(files.join(folder.path, "outputs/outputs.json")):
+        holder = Claim("", "evaluate")
+    if holder and holder.command != _COMMAND:
         raise InputError(
             f"{folder.path} holds the results of {holder.command or 'another command'}, which "
             "analyze never replaces. Choose another --output_dir; the run to analyse is --run."
@@ -80,9 +85,15 @@ def _analyse(saved: ViewOutputs, options: AnalyzeOptions) -> Results:
     run = (saved.run.get("fingerprint") or versions, saved.run["model"])
     digest = fingerprint(_COMMAND, settings, data=run).digest
     default = files.join(saved.folder, f"analysis-{digest[:10]}")
-    folder = _folder(options, options.output.output_dir or default, digest)
+    folder = _folder(
+        options,
+        options.output.output_dir or default,
+        digest,
+        saved.paths,
+        source.input_files() if source else (),
+    )
     # The same run has new outputs once it is scored again, and groups are read from the data.
-    inputs = digest_of(versions, source and source.digest())
+    inputs = digest_of(versions, source and source.digest(), saved.run["options"])
     folder.repeat |= (folder.finished() or {}).get("inputs") != inputs
     note = Reporter(quiet=options.output.quiet).note
     if not _has_work(folder, options):

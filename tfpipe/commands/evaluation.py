@@ -80,6 +80,8 @@ class _Evaluation:
         return cluster.finish(lambda: self.publish(runner, checked, accounts))
 
     def has_work(self) -> bool:
+        if profile := self.options.run.profile_dir:
+            OutputFolder(profile, "profile").check_writable([])
         return self.folder.has_work(file_names(self.plan))
 
     def take_folder(self) -> bool:
@@ -122,13 +124,9 @@ class _Evaluation:
             "timing": _timing(accounts),
         }
         saved = runner.saved([name for one in accounts for name in one["parts"]])
-        try:
+        with self.folder.unless_outrun():
             if runner.is_complete(saved):
                 publish(self.plan, self.folder, saved, facts, self.began, self.reporter.note)
-        except OSError:
-            # A second job with the same work removes the progress when it ends first.
-            if not self.folder.finished():
-                raise
         return self.folder.close()
 
 

@@ -14,6 +14,7 @@ from tfpipe.engine.plan import Pipeline
 from tfpipe.engine.step import plain_step
 from tfpipe.engine.warmup import settle_outputs
 from tfpipe.errors import InputError
+from tfpipe.report.progress import Reporter
 from tfpipe.store.output_folder import OutputFolder
 
 _GRAPH = "saved_model.pb"
@@ -26,7 +27,9 @@ def export(model: Any = None, data: Any = None, **keywords: Any) -> str:
     """
     options = ExportOptions.of({"model": model, "data": data, **keywords})
     path = options.export.export_dir
-    folder = OutputFolder(path, "export", options.input_files)
+    folder = OutputFolder(
+        path, "export", options.input_files, Reporter(quiet=options.output.quiet).note
+    )
     folder.check_writable([_GRAPH])
     is_empty = all(name.startswith(".") for name, _ in files.entries(path))
     if not (is_empty or (options.output.overwrite and folder.holds_files())):

@@ -1,5 +1,6 @@
 """`tfpipe pseudo-label`: labels images with a model's confident answers, and retrains on them."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from tfpipe.training.labelling import label, score_held_out
 from tfpipe.training.retraining import Retraining
 
 _TABLE = "pseudo_labels.csv"
+_ENDINGS = {b"\xff\xd8": ".jpg", b"\x89P": ".png"}
 
 
 def pseudo_label(model: Any = None, data: Any = None, **keywords: Any) -> Results:
@@ -43,7 +45,14 @@ def pseudo_label(model: Any = None, data: Any = None, **keywords: Any) -> Result
     task = job.pipeline.task
     names = "".join(f"{name}\n" for name in task.class_names or ())
     known = {"class_names.txt": names} if names else {}
-    if finished := job.finished([_TABLE, *[TRAINED_MODEL] * retrains], known):
+    pool = job.splits["data"].plan
+    unpacked = pool.indices if _is_unpacked(pool.source) else ()
+    images = (
+        _image_name(index, ending) for index in unpacked for ending in (*_ENDINGS.values(), "")
+    )
+    if finished := job.finished(
+        itertools.chain([_TABLE, *[TRAINED_MODEL] * retrains], images), known
+    ):
         return finished
 
     def publish(score: Any, held_out: Any, retraining: dict[str, Any] | None) -> Results:
@@ -52,7 +61,7 @@ def pseudo_label(model: Any = None, data: Any = None, **keywords: Any) -> Result
         def write_files(stage: Path) -> None:
             kept = labels.kept
             table = {
-                "path": _paths(job.splits["data"].plan.source, kept["index"], stage),
+                "path": _paths(pool.source, kept["index"], stage),
                 "label": task.named(kept["prediction"]),
                 "confidence": kept["confidence"],
                 "disagreement": kept["disagreement"],
@@ -81,15 +90,21 @@ def pseudo_label(model: Any = None, data: Any = None, **keywords: Any) -> Result
             return publish(score, *Retraining(job, options, score).run())
 
 
-def _paths(source: Source, index: np.ndarray, folder: Path) -> np.ndarray:
+def _is_unpacked(source: Source) -> bool:
     """A CSV cannot point into a TFRecord, so such images become files beside it."""
-    if source.file_of(0) or not source.is_encoded:
+    return source.is_encoded and not source.file_of(0)
+
+
+def _image_name(index: int, ending: str) -> str:
+    return f"outputs/{index:08}{ending}"
+
+
+def _paths(source: Source, index: np.ndarray, folder: Path) -> np.ndarray:
+    if not _is_unpacked(source):
         return compact(source.file_of(one) or source.ids[one] for one in index)
     paths = []
     for content in source.contents(index):
-        image = content.image
-        ending = ".jpg" if image[:2] == b"\xff\xd8" else ".png" if image[1:4] == b"PNG" else ""
-        paths.append(path := f"outputs/{content.index:08}{ending}")
+        paths.append(path := _image_name(content.index, _ENDINGS.get(content.image[:2], "")))
         (folder / "outputs").mkdir(exist_ok=True)
-        (folder / path).write_bytes(image)
+        (folder / path).write_bytes(content.image)
     return compact(paths)

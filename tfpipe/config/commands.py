@@ -61,6 +61,10 @@ class EvaluateOptions(CommandOptions):
         """Those, and the views' modules."""
         return [*self.model_code, *(step.name for step in self.custom_views if not step.function)]
 
+    @property
+    def output_folders(self) -> list[str | None]:
+        return [self.output.output_dir, self.run.cache_dir, self.run.profile_dir]
+
     def input_files(self) -> Iterator[str]:
         """All but the data's, which its source knows."""
         yield from self.output.flagfiles

@@ -31,13 +31,20 @@ class HeldOutOptions(Options):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingOptions(Options):
     steps: int = option(1000, "int", "Optimiser steps in each training.", least=1, most=10**8)
-    batch_size: int = option(64, "int", "Labelled images a step.", least=1, most=65536)
+    batch_size: int | None = option(
+        None, "int", "Labelled images a step. Default: 64.", least=1, most=65536
+    )
     optimizer: str = option("adam", "text", "sgd has momentum 0.9.", choices=("adam", "sgd"))
     learning_rate: float = option(
         0.001, "float", "At the first step; it falls to zero along a cosine.", least=0, most=100
     )
     weight_decay: float = option(0.0, "float", "Decoupled, as in AdamW.", least=0, most=100)
     seeds: int = option(1, "int", "How many seeds to repeat the training over.", least=1, most=100)
+
+    @property
+    def images_a_step(self) -> int:
+        """Without retraining, `batch_size` is the labelling's, whose default is the device's."""
+        return self.batch_size or 64
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

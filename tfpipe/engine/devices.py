@@ -64,15 +64,15 @@ class Devices:
         compiled = tf.function(step, jit_compile=self.whole_step_xla, autograph=False)
         on_devices = self._spread(compiled, size) if self.strategy else compiled
         total = size * len(self.names)
-        traced = None
+        traced = {}  # For each type of pixels.
 
         def run(batch: Batch, wanted: Callable[[Any], Any]) -> Any:
-            nonlocal traced
             count = len(batch["index"])
             with tf.device("CPU:0"):
                 tensors = tf.nest.map_structure(lambda a: tf.constant(_padded(a, total)), batch)
-            traced = traced or on_devices.get_concrete_function(tensors)
-            return tf.nest.map_structure(lambda t: t.numpy()[:count], wanted(traced(tensors)))
+            if (kind := batch["inputs"][0].dtype) not in traced:
+                traced[kind] = on_devices.get_concrete_function(tensors)
+            return tf.nest.map_structure(lambda t: t.numpy()[:count], wanted(traced[kind](tensors)))
 
         return run
 

@@ -4,12 +4,12 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tfpipe import imports
+from tfpipe import files, imports
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.config.layers import DataOptions
 from tfpipe.data.feed import Batch, Feed, canvases_of
@@ -112,15 +112,27 @@ class Plan:
         return self.source.digest() + hashlib.sha256(stamps.tobytes()).hexdigest()
 
 
-def open_data(options: DataOptions, *, labelled: bool, all_columns: bool = False) -> Source:
-    """Without the files that tfpipe wrote among the images."""
-    return open_source(options, labelled=labelled, own_files=own_files, all_columns=all_columns)
+def open_data(
+    options: DataOptions,
+    *,
+    labelled: bool,
+    all_columns: bool = False,
+    outputs: Sequence[str | None] = (),
+) -> Source:
+    """Without the files that tfpipe wrote. An empty folder in `outputs` is no class."""
+    places = {files.identity(path) for path in outputs if path} - {None}
+
+    def own(folder: str, names: Iterable[str]) -> set[str]:
+        return own_files(folder, names) | (
+            {"."} if places and files.identity(folder) in places else set()
+        )
+
+    return open_source(options, labelled=labelled, own_files=own, all_columns=all_columns)
 
 
 def import_code(options: EvaluateOptions) -> None:
     """From then on a module is found by its name alone."""
-    for name in options.code:
-        imports.load(name, options.model.import_dirs)
+    imports.load_fresh(options.code, options.model.import_dirs)
 
 
 def open_models(options: EvaluateOptions) -> list[Model]:
@@ -158,7 +170,7 @@ def make_pipeline(
 
 
 def make_plan(options: EvaluateOptions, *, labelled: bool) -> Plan:
-    source = open_data(options.data, labelled=labelled)
+    source = open_data(options.data, labelled=labelled, outputs=options.output_folders)
     if options.run.cache_dir and not source.is_encoded:
         raise InputError("cache_dir keeps decoded files, and this data is decoded already.")
     pipeline = make_pipeline(options, open_models(options), source, labelled=labelled)

@@ -214,16 +214,18 @@ def trace_digest(function: Any) -> str:
     definition = function.graph.as_graph_def()
     library = {one.signature.name: one for one in definition.library.function}
 
-    def described(nodes: Any, arguments: Any = ()) -> list[Any]:
-        place = {one.name: at for at, one in enumerate([*arguments, *nodes])}
-        return [
-            (
-                body(node.op) or node.op,
-                [(place[producer(t).lstrip("^")], t.partition(":")[2]) for t in node.input],
+    def described(nodes: Any, arguments: Any = ()) -> list[str]:
+        """Each operation by what it is and what it reads, as gradients have no fixed order."""
+        known = {one.name: f"argument {at}" for at, one in enumerate(arguments)}
+        for node in nodes:
+            inputs = [(known[producer(t)], t.partition(":")[2]) for t in node.input if t[0] != "^"]
+            facts = (
+                len(known) if node.op == "Placeholder" else body(node.op) or node.op,
+                sorted(inputs) if node.op == "AddN" else inputs,
                 [attribute(node.attr[key]) for key in sorted(node.attr) if key[0] != "_"],
             )
-            for node in nodes
-        ]
+            known[node.name] = hashlib.sha256(repr(facts).encode()).hexdigest()
+        return sorted(known.values())
 
     def body(name: str) -> list[Any]:
         function = library.get(name)

@@ -124,6 +124,8 @@ class CanvasCache:
         try:
             with self._files.staging() as stage:
                 np.save(stage / f"{time.time_ns()}-{uuid.uuid4().hex}.npy", np.concatenate(pending))
+            # So that it is never taken for a class, even once it is emptied.
+            self._folder.with_name(".tfpipe-cache").touch()
         except (OSError, InputError) as error:
             self._writable = False
             self._note(f"The run goes on without adding to the cache: {brief(error)}")

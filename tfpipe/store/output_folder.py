@@ -26,6 +26,7 @@ from tfpipe.errors import InputError, brief
 from tfpipe.store import version1
 
 FORMAT_VERSION = 1
+_SET_ASIDE = ".tfpipe-replaced"
 _RECORD = re.compile(r"\.tfpipe-(\w+)-[0-9a-f]{32}\.(json|draft)")
 
 Content = tuple[int, str]  # A file's size and SHA-256.
@@ -37,7 +38,15 @@ class OutputFolder:
     `inputs` lists the files that the command reads. They stay, even if tfpipe wrote them.
     """
 
-    def __init__(self, path: str, kind: str, inputs: Callable[[], Iterable[str]] = tuple) -> None:
+    def __init__(
+        self,
+        path: str,
+        kind: str,
+        inputs: Callable[[], Iterable[str]] = tuple,
+        note: Callable[[str], None] = lambda text: None,
+    ) -> None:
+        self.note = note
+        self._known: dict[str, set[Any]] = {}  # The records, as they were last read.
         self.path = path
         self._kind = kind
         self._list_inputs = inputs
@@ -47,8 +56,16 @@ class OutputFolder:
     def file(self, name: str) -> str:
         return files.join(self.path, name)
 
+    @property
+    def has_written(self) -> bool:
+        return bool(self._written)
+
     def holds_files(self) -> bool:
         return any(files.exists(self.file(name)) for name in self._recorded()[0])
+
+    def lacks_any(self, names: Iterable[str]) -> bool:
+        """Whether one of these was written, and is gone."""
+        return not all(map(files.exists, map(self.file, self._recorded()[0].keys() & names)))
 
     def check_writable(self, names: Iterable[str], known: Mapping[str, str] = {}) -> None:
         """Refuses now what writing would refuse after the work. `known` has some files' text."""
@@ -72,7 +89,10 @@ class OutputFolder:
                 self._publish(stage, last)
             except (OSError, tf.errors.OpError) as error:
                 reason = getattr(error, "strerror", None) or brief(error)
-                raise OSError(f"Cannot write in {self.path}: {reason}") from error
+                name = str(getattr(error, "filename", None) or "").partition(".draft/")[2]
+                raise OSError(
+                    f"Cannot write {name and f'{name} '}in {self.path}: {reason}"
+                ) from error
 
     def remove_earlier(self, *, first: str | None = None, spare: Collection[str] = ()) -> None:
         """Removes the files of this kind that this object did not write, starting with `first`."""
@@ -102,7 +122,6 @@ class OutputFolder:
 
     def _publish(self, stage: Path, last: str | None) -> None:
         names = [path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file()]
-        names.sort(key=lambda name: name == last)
         with ThreadPoolExecutor(16) as pool:  # Mostly waits for the disk.
             contents = pool.map(_synced, (stage / name for name in names))
             written = self._to_write(dict(zip(names, contents, strict=True)))
@@ -110,18 +129,37 @@ class OutputFolder:
             self._inherit()
         self._own_records.append(self._save_record(written))
         self._written |= written
-        for name in written:
+
+        def move(name: str) -> None:
             files.move(str(stage / name), self.file(name))
 
+        with ThreadPoolExecutor(16) as pool:
+            each: Any = pool.map if files.is_remote(self.path) else map
+            list(each(move, (name for name in written if name != last)))
+        if last in written:
+            move(last)
+
     def _inherit(self) -> None:
-        """Records what release 0.1.0 wrote, since the files that tell it are about to go."""
+        """Records what release 0.1.0 wrote, since the files that tell it are about to go.
+
+        That release kept no digests, so an edit may not show, and a copy of each file is set aside.
+        A pack's files are named by their content.
+        """
         names = [name for name, versions in self._recorded()[0].items() if None in versions]
-        if contents := {name: found for name in names if (found := _content(self.file(name)))}:
-            self._save_record(contents)
+        if not (
+            contents := {name: found for name in names if (found := _content(self.file(name)))}
+        ):
+            return
+        if self._kind != "pack":
+            aside = self.file(f"{_SET_ASIDE}-{uuid.uuid4().hex[:8]}")
+            for name in contents:
+                files.copy(self.file(name), files.join(aside, name))
+            self.note(f"The earlier files are kept in {aside}. Delete it if you edited none.")
+        self._save_record(contents)
 
     def _to_write(self, contents: Mapping[str, Any]) -> dict[str, Content]:
         """Leaves out a user's file that has this content already, and refuses any other."""
-        recorded = functools.cache(lambda: self._recorded()[0])
+        read_again = functools.cache(lambda: self._recorded()[0])
         has_folder = functools.cache(self._has_folder)
         has_folder("")
         wanted = dict(contents)
@@ -129,11 +167,13 @@ class OutputFolder:
             path = self.file(name)
             if not (has_folder(os.path.dirname(name)) and _is_there(path)):
                 continue
-            is_ours = self._content_if_ours(name, recorded())
+            is_ours = self._content_if_ours(name, self._known) or self._content_if_ours(
+                name, read_again()
+            )
             if is_ours and not self._is_input(name):
                 continue
             if not content or _content(path, {content[0]}) != content:
-                raise InputError(f"{path} would be replaced, but {self._why(name, recorded())}")
+                raise InputError(f"{path} would be replaced, but {self._why(name, self._known)}")
             if not is_ours:
                 del wanted[name]
         return wanted
@@ -151,7 +191,9 @@ class OutputFolder:
         folder = Path(self.path, relative)
         nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
         if not nearest.is_dir():
-            raise InputError(f"{nearest} is a file, and the output needs a folder there.")
+            raise InputError(
+                f"{nearest} is a file or a broken link, and the output needs a folder."
+            )
         return nearest == folder
 
     def _content_if_ours(self, name: str, recorded: Mapping[str, set[Any]]) -> Content | None:
@@ -173,7 +215,8 @@ class OutputFolder:
         return ours.intersection(map(files.identity, self._list_inputs())) - {None}
 
     def _recorded(self) -> tuple[dict[str, set[Any]], list[str]]:
-        return _read_records(self.path, self._kind)
+        self._known, records = _read_records(self.path, self._kind)
+        return self._known, records
 
     def _save_record(self, contents: Mapping[str, Content]) -> str:
         name = self._new_name("json")

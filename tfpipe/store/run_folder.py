@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import itertools
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from tfpipe.config.commands import EvaluateOptions
 from tfpipe.config.flagfile import as_flagfile
 from tfpipe.errors import InputError, brief
 from tfpipe.store import version1
-from tfpipe.store.fingerprint import Fingerprint
+from tfpipe.store.fingerprint import Fingerprint, digest_of
 from tfpipe.store.output_folder import OutputFolder, recorded_files
 from tfpipe.store.results import RESULTS
+from tfpipe.views.custom import UNCHECKED
 
 REPORT = "report.html"
 # Hours of training are not given up for another run's results. Only a new one replaces it.
@@ -23,6 +25,8 @@ TRAINED_MODEL = "models/best.keras"
 
 _CLAIM = "run.json"
 _FLAGS = "run.flags"
+_PATH_OPTIONS = ("model", "weights", "data", "image_dir", "class_names")
+_MOST_CHECKED = 100  # Of a finished run's files. Each may be a request, and masks are many.
 _FORMAT_VERSION = 2  # Of the claim, and of the progress.
 _PROGRESS_FOLDER = re.compile(r"[0-9a-f]{16}-\w+-v[0-9]+")
 _PROGRESS_FILE = re.compile(
@@ -44,7 +48,7 @@ class Claim:
     fingerprint: str
     command: str | None = None
     precision: str | None = None
-    custom_views: str | None = None  # A digest of what they do.
+    custom_views: str | None = None  # Their `behaviour_digest`.
 
 
 @dataclasses.dataclass
@@ -61,14 +65,16 @@ class RunFolder:
     overwrite: bool = False
     repeat: bool = False
     inputs: Callable[[], Iterable[str]] = tuple
+    is_default: bool = False
 
     def __post_init__(self) -> None:
         self._files = OutputFolder(self.path, "results", self.inputs)
+        self._kept: dict[str, Any] | None = None  # Results that stay until new ones are whole.
 
     @property
     def progress(self) -> str:
         claim = self.claim
-        views = f"_{claim.custom_views[:16]}" if claim.custom_views else ""
+        views = f"_{digest_of(claim.custom_views)[:16]}" if claim.custom_views else ""
         name = f"{claim.fingerprint[:16]}-{claim.precision}{views}-v{_FORMAT_VERSION}"
         return self._files.file(f"parts/{name}")
 
@@ -83,8 +89,8 @@ class RunFolder:
             return claim
         if files.exists(path):
             raise InputError(
-                f"{path} would be replaced, but it is not tfpipe's. Move it, or choose another "
-                "place for the output."
+                f"{path} would be replaced, but it is damaged or not tfpipe's. Move it, or "
+                "choose another place for the output."
             )
         return None
 
@@ -95,19 +101,27 @@ class RunFolder:
 
     def has_work(self, names: Iterable[str], known: Mapping[str, str] = {}) -> bool:
         """False if the results are there already. Raises if the run may not write its files."""
-        if self.finished() and not self.repeat:
+        first = list(itertools.islice(names := iter(names), _MOST_CHECKED))
+        if (results := self.finished()) and not (self.repeat or self._is_outdated(results, first)):
             return False
         self._files.check_writable(
-            [RESULTS, REPORT, "parts/any/any", *names], {**known, **self._flagfile()}
+            itertools.chain([RESULTS, REPORT, "parts/any/any"], first, names),
+            {**known, **self._flagfile()},
         )
         holder = self.holder()
         is_own = holder.fingerprint == self.claim.fingerprint if holder else self.finished()
         if not (is_own or self.overwrite) and (holder or files.exists(self._files.file(RESULTS))):
             raise InputError(
-                f"{self.path} holds another run: the model, data or settings differ. Choose "
-                "another --output_dir, or add --overwrite."
+                f"{self.path} holds another run: the model, data, settings or version differ. "
+                "Choose another --output_dir, or add --overwrite."
             )
         return True
+
+    def _is_outdated(self, results: dict[str, Any], names: list[str]) -> bool:
+        """Its files name the inputs' paths, where others may be by now; or one of them is gone."""
+        then, now = results.get("options") or {}, self.options or {}
+        has_moved = any(then.get(name) != now.get(name) for name in _PATH_OPTIONS)
+        return has_moved or self._files.lacks_any(names)
 
     def earlier_results(self, note: Note) -> dict[str, Any]:
         note("This run has finished before. --overwrite would run it again.")
@@ -115,19 +129,40 @@ class RunFolder:
 
     def take(self, note: Note) -> None:
         """Goes on from this run's progress, or else removes the earlier run."""
-        holder, claim = self.holder(), self.claim
-        is_unfinished = holder and holder.fingerprint == claim.fingerprint and not self.finished()
-        if is_unfinished and holder == claim:
+        holder, claim, results = self.holder(), self.claim, self.finished()
+        # A repeat that nobody asked for must not cost the results, if it is stopped.
+        self._kept = None if self.overwrite else results
+        is_resumed = holder and holder.fingerprint == claim.fingerprint and results == self._kept
+        if is_resumed and holder == claim:
             return
-        self._files.remove_earlier(first=RESULTS, spare=[TRAINED_MODEL])
-        if not (holder and is_unfinished):
+        self._files.note = note
+        if not self._kept:
+            self._files.remove_earlier(first=RESULTS, spare=[TRAINED_MODEL])
+        if not (holder and is_resumed and _progress_files(self.path)):
             self._remove_progress()
         elif holder.precision != claim.precision:
             note(f"The progress in {holder.precision} is not used for {claim.precision}.")
+        elif UNCHECKED in str(claim.custom_views):
+            note(
+                "A custom view draws its own random numbers, so the run starts again. "
+                "It would resume if it took them from a parameter `rng`."
+            )
         else:
             note("A custom view has changed, so the saved progress is not used.")
         content = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(claim)}
         files.write_json(self._files.file(_CLAIM), content)
+        if self.is_default:  # So that runs/ is never taken for a class, even once it is emptied.
+            with contextlib.suppress(PermissionError):
+                files.write(files.join(os.path.dirname(self.path), ".tfpipe-runs"), b"")
+
+    @contextlib.contextmanager
+    def unless_outrun(self) -> Iterator[None]:
+        """A job with the same work that ends first removes the progress and the drafts."""
+        try:
+            yield
+        except OSError:
+            if self.finished() in (None, self._kept):
+                raise
 
     def check_still_ours(self) -> None:
         if _read_claim(self.path) != self.claim:
@@ -144,7 +179,7 @@ class RunFolder:
         """`write_files` fills an empty folder. `finish` may then add the time to `summary`."""
         summary |= {"command": self.claim.command, "fingerprint": self.claim.fingerprint}
         summary |= {} if self.options is None else {"options": self.options}
-        with self._files.staging(last=RESULTS) as stage:
+        with self.unless_outrun(), self._files.staging(last=RESULTS) as stage:
             write_files(stage)
             for name, text in self._flagfile().items():
                 (stage / name).write_bytes(text.encode())
@@ -158,6 +193,8 @@ class RunFolder:
             finish()
             (stage / RESULTS).write_bytes(files.as_json(summary).encode())
             self.check_still_ours()
+        if self._kept and self._files.has_written:
+            self._files.remove_earlier(spare=[TRAINED_MODEL])
         # Files that were written while another run took over may be of both.
         if _read_claim(self.path) != self.claim and self.finished():
             files.remove(self._files.file(RESULTS), up_to=self.path)
@@ -205,16 +242,17 @@ def open_run_folder(
         options.output.overwrite,
         repeat or not fingerprint.is_repeatable,
         lambda: itertools.chain(options.input_files(), inputs()),
+        is_default=not options.output.output_dir,
     )
 
 
 def own_files(folder: str, names: Iterable[str]) -> set[str]:
     """The files under a folder that tfpipe wrote, which are no data. `names` is its listing."""
     marks = (".tfpipe-", _CLAIM, "pack.json", "saved_model.pb")
-    if not any(name.startswith(marks) for name in names):
+    if not (marked := [name for name in names if name.startswith(marks)]):
         return set()
     of_a_run = [_CLAIM, *_progress_files(folder)] if _read_claim(folder) else []
-    return recorded_files(folder).union(of_a_run)
+    return recorded_files(folder).union(of_a_run, (name for name in marked if name[0] == "."))
 
 
 def _read_claim(folder: str) -> Claim | None:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,9 +91,9 @@ class TrainingJob:
             inputs=lambda: itertools.chain(*(plan.input_files() for plan in plans.values())),
         )
 
-    def finished(self, names: Sequence[str], known: Mapping[str, str] = {}) -> Results | None:
+    def finished(self, names: Iterable[str], known: Mapping[str, str] = {}) -> Results | None:
         """The same job's results, if they are there. Raises if it may not write these files."""
-        if self.folder.has_work(["unreadable.csv", *names], known):
+        if self.folder.has_work(itertools.chain(["unreadable.csv"], names), known):
             return None
         return Results(self.folder.path, self.folder.earlier_results(self.reporter.note))
 
@@ -106,7 +106,7 @@ class TrainingJob:
     def labelling(self) -> ScoreSplit:
         """Scores the model as given, as `evaluate` does."""
         note = self.reporter.note
-        batch_size = self.options.changed().get("batch_size")
+        batch_size = self.options.training.batch_size
         run = dataclasses.replace(self.options.run, batch_size=batch_size)
         checked = warm_up(self.splits["data"].plan, run, self._devices, note)
         self.precision = checked.precision
@@ -147,7 +147,7 @@ class TrainingJob:
 
     def augmenter(self, augmentation: Augmentation, split: Split) -> Augmenter:
         augmenter = Augmenter(augmentation, self.pipeline.models[0], self.pipeline.task.outputs)
-        augmenter.check(split.canvases(np.resize(split.index, self.options.training.batch_size)))
+        augmenter.check(split.canvases(np.resize(split.index, self.options.training.images_a_step)))
         return augmenter
 
     def publish(
@@ -194,7 +194,9 @@ class TrainingJob:
     def _open(self, flag: str, given: Any, *, labelled: bool) -> Source:
         with _about(flag):
             source = open_data(
-                dataclasses.replace(self.options.data, data=given), labelled=labelled
+                dataclasses.replace(self.options.data, data=given),
+                labelled=labelled,
+                outputs=self.options.output_folders,
             )
         if source.is_stream:
             raise InputError(f"{flag} is read many times, so pass files or arrays, not a Dataset.")

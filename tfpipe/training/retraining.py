@@ -138,12 +138,12 @@ class Retraining:
         return state
 
     def _labelled(self, seed: int, number: int) -> Term:
-        split, size = self._job.splits["train_data"], self._options.training.batch_size
+        split, size = self._job.splits["train_data"], self._options.training.images_a_step
         return unweighted(Examples(split, (seed, number, 1), size=size).dynamic(self._augmenter))
 
     def _pseudo(self, seed: int, number: int, kept: Rows) -> Term:
         options, routine = self._options.retraining, self._options.training
-        size = options.pseudo_batch_size or routine.batch_size
+        size = options.pseudo_batch_size or routine.images_a_step
         labelled = (kept["index"], kept["prediction"])
         examples = Examples(self._job.splits["data"], (seed, number, 2), labelled, size=size)
 

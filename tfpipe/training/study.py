@@ -62,7 +62,7 @@ class Trainings:
     def _run(self, training: _Training) -> Record:
         trainer, routine, saved = self._trainer, self._options.training, self._checkpoints
         seed, number, mode, switch = training
-        examples = Examples(self._job.splits["data"], (seed,), size=routine.batch_size)
+        examples = Examples(self._job.splits["data"], (seed,), size=routine.images_a_step)
         augmenter = self._augmenters[0 if switch else number]
         stream = examples.static(augmenter) if mode == "static" else examples.dynamic(augmenter)
         # Up to its switch a training is the dynamic one, so it starts from that one's state.
@@ -75,7 +75,9 @@ class Trainings:
             if last in stops:
                 saved.save_state(str(_Training(seed, number, "switch_off", last)), trainer.state())
         # A static training is measured on its own images, and any other on draws it has not seen.
-        epoch = 0 if mode == "static" else routine.steps * routine.batch_size // len(examples) + 1
+        epoch = (
+            0 if mode == "static" else routine.steps * routine.images_a_step // len(examples) + 1
+        )
         return {
             "seed": seed,
             "augmentation": self._augmenters[number].augmentation.name,
@@ -94,7 +96,7 @@ class Trainings:
     def _affinities(self, seed: int) -> dict[str, Any]:
         """Of the clean model, on the validation images."""
         split = self._job.splits["validation_data"]
-        examples = Examples(split, (seed, 1), size=self._options.training.batch_size)
+        examples = Examples(split, (seed, 1), size=self._options.training.images_a_step)
         clean, *changed = (self._measure(examples, one, 0)[1] for one in self._augmenters)
         pairs = zip(self._options.augmentations, changed, strict=True)
         return {one.name: affinity(own, clean) for one, own in pairs}

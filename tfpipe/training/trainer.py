@@ -81,13 +81,15 @@ class Trainer:
         """Of all that shapes a training and is not in the graph that scores.
 
         That is what the model does in training mode, such as dropout and random layers, with its
-        penalties and constraints; which weights train; and how a new model's begin.
+        penalties, gradients and constraints; which weights train; and how a new model's begin.
         """
         model = self.keras_model
 
         def in_training(images: tf.Tensor) -> Any:
             constrained = [v.constraint(v.value) for v in model.trainable_variables if v.constraint]
-            return self.forward(images, training=True), model.losses, constrained
+            with tf.GradientTape() as tape:
+                losses = [self.forward(images, training=True), *model.losses]
+            return tape.gradient(losses, model.trainable_variables), constrained
 
         canvas = self._prepared.canvas
         spec = tf.TensorSpec([self._model.shape[0], *canvas.input_size, canvas.channels])

@@ -8,6 +8,7 @@ import copy
 import hashlib
 import inspect
 import queue
+import uuid
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -20,6 +21,8 @@ from tfpipe.errors import InputError, brief
 from tfpipe.views.draws import seeded
 from tfpipe.views.pixel_scale import is_dark
 from tfpipe.views.steps import Custom, Placed
+
+UNCHECKED = "unchecked"
 
 
 def function_of(step: Custom) -> Callable[..., Any]:
@@ -40,15 +43,19 @@ def _joins_graph(step: Custom) -> bool:
 def behaviour_digest(steps: Iterable[Custom], canvases: np.ndarray) -> str | None:
     """Changes with the code that the functions import, and with what they make of these images.
 
-    The second shows a change in what no source has, such as a file that a function reads.
+    The second shows a change in what no source has, such as a file that a function reads. One
+    that draws its own random numbers cannot be checked so, and gets a new digest every time.
     """
     if not (named := [step for step in dict.fromkeys(steps) if not step.function]):
         return None
-    # One that draws its own random numbers differs from itself, and is known by its code alone.
-    tried = [[_tried(step, canvases) for _ in range(2)] for step in named]
-    code = imports.source_digest([step.name for step in named], with_imports=True)
-    effects = b"".join(first for first, second in tried if first == second)
-    return hashlib.sha256(code.encode() + effects).hexdigest()
+    digest = hashlib.sha256(
+        imports.source_digest([s.name for s in named], with_imports=True).encode()
+    )
+    for step in named:
+        if (effect := _tried(step, canvases)) != _tried(step, canvases):
+            return f"{UNCHECKED} {uuid.uuid4()}"
+        digest.update(effect)
+    return digest.hexdigest()
 
 
 def _tried(step: Custom, canvases: np.ndarray) -> bytes:
