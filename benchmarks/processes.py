@@ -1,10 +1,8 @@
-"""Runs `tfpipe evaluate` as a job of one or more worker processes on loopback."""
+"""Runs `tfpipe evaluate` as a job of one or more worker processes."""
 
-import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,10 +10,9 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 
-def free_addresses(count):
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{one.getsockname()[1]}" for one in held]
+def addresses_of(count):
+    """They only name the workers."""
+    return [f"host{rank}.invalid:1" for rank in range(count)]
 
 
 def tf_config(addresses, index):
@@ -25,11 +22,11 @@ def tf_config(addresses, index):
 
 def environment(addresses, rank):
     config = tf_config(addresses, rank)
-    return {**os.environ, "PYTHONPATH": str(ROOT), "TF_CONFIG": config, "no_proxy": "127.0.0.1"}
+    return {**os.environ, "PYTHONPATH": str(ROOT), "TF_CONFIG": config}
 
 
 def start_job(flags, workers, *, a_core_each=False):
-    addresses = free_addresses(workers)
+    addresses = addresses_of(workers)
 
     def prepare(rank):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore it.

@@ -1,8 +1,11 @@
 """Finds a Python with tfpipe's dependencies, and builds `.venv` once if there is none."""
 
+import ctypes.util
 import fcntl
 import hashlib
+import importlib.util
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -27,7 +30,8 @@ _STAND_INS = {"tensorflow": ["tensorflow-cpu", "tensorflow-tpu", "tf-nightly"]}
 
 def launch(arguments: list[str], also_needed: list[str]) -> NoReturn:
     """Replaces this process with Python, run on the checkout's code."""
-    python = sys.executable if _has(RUNTIME + also_needed) else _own_environment(also_needed)
+    is_enough = _has(RUNTIME + also_needed) and (not _is_gpu_host() or _has_cuda())
+    python = sys.executable if is_enough else _own_environment(also_needed)
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     # -P: a file such as keras.py in the current folder must not hide the real module.
     os.execve(python, [python, "-P", *arguments], {**os.environ, "PYTHONPATH": path})
@@ -48,11 +52,27 @@ def _has(requirements: list[str]) -> bool:
     )
 
 
+def _is_gpu_host() -> bool:
+    return sys.platform == "linux" and bool(shutil.which("nvidia-smi"))
+
+
+def _has_cuda() -> bool:
+    """Without importing TensorFlow, which takes seconds. The libraries may be the system's."""
+    spec = importlib.util.find_spec("tensorflow")
+    about = (
+        Path(spec.origin if spec and spec.origin else "").parent / "python/platform/build_info.py"
+    )
+    is_cuda_build = about.exists() and runpy.run_path(str(about))["build_info"]["is_cuda_build"]
+    return bool(
+        is_cuda_build and (_has(["nvidia-cudnn-cu12"]) or ctypes.util.find_library("cudnn"))
+    )
+
+
 def _own_environment(also_needed: list[str]) -> str:
     folder = ROOT / ".venv"
     python = str(folder / "bin" / "python")
     constraints = ROOT / "constraints.txt"
-    gpu = EXTRAS["cuda"] if shutil.which("nvidia-smi") else []
+    gpu = EXTRAS["cuda"] if _is_gpu_host() else []
     wanted = [*RUNTIME, *EXTRAS["hub"], *gpu, *also_needed]
     digest = hashlib.sha256(repr(wanted).encode() + constraints.read_bytes()).hexdigest()
     # Written last, so an install that was interrupted is never taken for a whole one.
@@ -63,7 +83,7 @@ def _own_environment(also_needed: list[str]) -> str:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not done.exists():
             print(
-                f"This Python lacks tfpipe's dependencies; installing them in {folder}, once.",
+                f"This Python lacks what tfpipe needs here; installing them in {folder}, once.",
                 file=sys.stderr,
             )
             install = [python, "-m", "pip", "install", "--quiet", "-c", str(constraints), *wanted]

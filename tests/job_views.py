@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 
 def darker(image):
@@ -9,12 +10,18 @@ def darker(image):
 
 
 def held(image):
-    """Waits for as long as the link `./hold` leads to a folder, so that a test can end a worker."""
-    while os.path.isdir("hold"):
+    """Waits for as long as the link `./hold` leads to a file, so that a test can end a worker."""
+    if os.path.exists("hold"):
+        Path(f"held-{os.getpid()}").touch()
+    while os.path.exists("hold"):
         time.sleep(0.02)
     return image
 
 
 def slow(image):
-    time.sleep(0.008)
+    """Leaves a mark for each image, where the variable MARKS says."""
+    time.sleep(0.008 * int(os.environ.get("SLOWNESS", 1)))
+    if marks := os.environ.get("MARKS"):
+        with open(marks, "a") as file:
+            file.write(".")
     return image

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 import tfpipe
 from tests.samples import predictions
-from tfpipe.cluster import workers as cluster
 from tfpipe.config.commands import EvaluateOptions
+from tfpipe.engine import runner
 from tfpipe.engine.devices import Devices
 from tfpipe.engine.plan import make_plan
 from tfpipe.engine.step import Step
@@ -41,7 +41,7 @@ def test_the_whole_step_is_one_static_xla_program(pets):
 def test_it_gives_the_cpu_paths_answers(pets, monkeypatch, adaptive):
     options = {**pets.options, "views": "affine5", "adaptive": adaptive, "batch_size": 16}
     expected = predictions(tfpipe.evaluate(**options, output_dir="cpu"))
-    monkeypatch.setattr(cluster, "find_devices", lambda *_: DEVICES)
+    monkeypatch.setattr(runner, "find_devices", lambda *_: DEVICES)
     found = predictions(tfpipe.evaluate(**options, output_dir="xla"))
     assert [row["prediction"] for row in found] == [row["prediction"] for row in expected]
     confidences = [[float(row["confidence"]) for row in rows] for rows in (found, expected)]
@@ -55,7 +55,7 @@ def test_a_model_that_xla_cannot_compile_runs_as_written(pets, monkeypatch):
         keras.layers.Flatten(),
     ]
     model = keras.Sequential([*layers, keras.layers.Dense(7)])
-    monkeypatch.setattr(cluster, "find_devices", lambda *_: DEVICES)
+    monkeypatch.setattr(runner, "find_devices", lambda *_: DEVICES)
     results = tfpipe.evaluate(**{**pets.options, "model": model}, views="identity")
     assert "cannot run the fast path" in results.notes[0]
     assert results.metrics["top1"] == np.mean(np.argmax(model(pets.images / 255), 1) == pets.labels)

@@ -1,22 +1,21 @@
-"""Several workers, as real processes on loopback, against one."""
+"""Several workers, as real processes, against one."""
 
 import contextlib
 import json
+import re
 import shutil
 import signal
-import socket
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 
 import tfpipe
-from benchmarks.processes import free_addresses, tf_config
-from tests import jobs
+from tests import jobs, samples
 from tests.jobs import as_flags, assert_same_results
 from tests.workers import Workers, wait_until
-from tfpipe.cluster import link
-from tfpipe.cluster.spec import read_cluster_spec
+from tfpipe import files
 from tfpipe.errors import InputError
 from tfpipe.host import has_fast_bfloat16
 
@@ -47,7 +46,7 @@ def test_three_workers_resume_one_workers_run_to_its_result(workers, options_of,
     assert outputs[1:] == errors[1:] == ("", "")
     assert_same_results(tmp_path / "three", tmp_path / "one")
     together = tfpipe.Results.load(tmp_path / "three")
-    assert (together.workers, len(set(together.devices))) == (3, 4)
+    assert (together.workers, len(together.devices)) == (3, 4)
     if job == "models":
         assert together.unreadable == 2
         cached = [np.load(path) for path in options["cache_dir"].glob("*/*.npy")]
@@ -81,28 +80,73 @@ def test_one_workers_wrong_input_ends_all(workers, pets, tmp_path, flag, cause):
     assert not list(tmp_path.iterdir())
 
 
-def test_unlike_workers_use_float32_and_need_a_shared_folder(workers, pets):
-    # Each process has a ram:// of its own.
-    flags = [*pets.flags, "--precision=auto", "--views=identity", "--output_dir=ram://out"]
-    statuses, _, errors = workers.run(flags)
-    assert statuses == (2, 2, 2)
+def test_unlike_workers_use_float32_and_need_a_shared_folder(workers, pets, tmp_path):
+    flags = [*pets.flags, "--precision=auto", "--views=identity"]
+    statuses, _, errors = workers.run([*flags, f"--output_dir={tmp_path}"])
+    assert (statuses, tfpipe.Results.load(tmp_path).precision) == ((0, 0, 0), "float32")
     assert ("so all use float32" in errors[0]) == has_fast_bfloat16()
-    assert all("cannot see what worker 1" in error and "-float32-" in error for error in errors)
+    # Each process has a ram:// of its own.
+    statuses, _, errors = workers.run([*flags, "--output_dir=ram://out", "--worker_timeout=1"])
+    assert statuses == (1, 1, 1)
+    assert all("or does not share ram://out" in error for error in errors)
+
+
+def test_live_functions_hide_no_difference_and_make_none(workers, pets):
+    usual = {name: str(value) for name, value in pets.options.items()} | {"limit": 7}
+
+    def run(**last):
+        own = {rank: [json.dumps(usual | (last if rank == 2 else {}))] for rank in range(3)}
+        return workers.run([], own, "python")[0]
+
+    first, *others = run()
+    assert others == [first, first]
+    assert tfpipe.Results.load(first[0]).metrics == first[1]
+    for change in ({"normalize": "signed"}, {"merge": "max"}):
+        assert all("worker 2" in text and "other settings" in text for text in run(**change))
+
+
+@pytest.mark.parametrize("name", ["analyze", "label", "study"])
+def test_one_worker_writes_for_the_other_commands(workers, name, tmp_path):
+    samples.tiny_project()
+    function, options = samples.COMMANDS[name]
+    paths = {k: tmp_path / v for k, v in options.items() if k == "model" or k.endswith("data")}
+    flags = as_flags(options | paths | {"output_dir": tmp_path / "out", "overwrite": True})
+    statuses, outputs, errors = workers.run(flags, command=function.replace("_", "-"))
+    assert statuses == (0, 0, 0), errors
+    assert list(map(bool, outputs)) == [True, False, False]
+    assert [path.name.split("-")[1] for path in (tmp_path / "out").glob(".*")] == ["results"]
 
 
 @contextlib.contextmanager
 def _in_mid_run(workers, pets, folder):
     """Holds the workers at their first images, after the warm-up."""
     hold = workers.folder / "hold"
-    hold.symlink_to(folder / "parts")
-    flags = [*pets.flags, "--views=tests.job_views:held", "--worker_timeout=2"]
+    hold.symlink_to(folder / "run.json")
+    flags = [*pets.flags, "--views=tests.job_views:held", "--worker_timeout=4"]
     workers.start([*flags, f"--output_dir={folder}"])
-    wait_until(lambda: len(list(folder.glob("parts/*/*.hello"))) == 3)
-    yield
-    hold.unlink()
+    wait_until(lambda: len(list(workers.folder.glob("held-*"))) == 3)
+    try:
+        yield
+    finally:
+        for path in [hold, *workers.folder.glob("held-*")]:
+            path.unlink()
 
 
-def test_workers_name_one_that_is_stopped_frozen_or_killed(workers, pets, tmp_path):
+def test_no_worker_has_a_socket_and_one_that_is_stuck_is_named(workers, pets, tmp_path):
+    with _in_mid_run(workers, pets, tmp_path):
+        for process in workers.processes:
+            assert psutil.Process(process.pid).net_connections("all") == []
+        wait_until(
+            lambda: any(
+                "is stuck" in files.read(str(p)).decode() for p in tmp_path.glob("*-0.json")
+            )
+        )
+    for status, _, error in map(workers.outcome, range(3)):
+        assert status == 1
+        assert re.search(r"worker . .* is stuck: it has scored nothing for 4 s", error)
+
+
+def test_workers_name_one_that_is_stopped_frozen_killed_or_absent(workers, pets, tmp_path):
     """The last test with these workers."""
     chief, second, third = workers.processes
     with _in_mid_run(workers, pets, tmp_path / "stopped"):
@@ -115,33 +159,22 @@ def test_workers_name_one_that_is_stopped_frozen_or_killed(workers, pets, tmp_pa
         chief.send_signal(signal.SIGSTOP)
     for status, _, error in map(workers.outcome, (1, 2)):
         assert status == 1
-        assert f"worker 0 ({workers.addresses[0]}) has not answered for 2 s" in error
-
-    third.kill()
-    third.wait()
+        assert re.search(r"worker 0 .* has not answered for 4 s", error)
     chief.send_signal(signal.SIGCONT)
-    workers.start(pets.flags, ranks=(0, 1))
-    workers.outcome(0)  # Of the run that the others gave up.
-    for status, _, error in map(workers.outcome, (0, 1)):
-        assert status == 1
-        assert f"worker 2 ({workers.addresses[2]}) has died" in error
+    assert workers.outcome(0)[0] == 1
+
+    with _in_mid_run(workers, pets, tmp_path / "killed"):
+        third.kill()
+    for cause in ("has not answered for 4 s", "did not start within 1 s"):
+        for status, _, error in map(workers.outcome, (0, 1)):
+            assert status == 1
+            assert re.search(f"worker 2 .* {cause}", error)
+        flags = [*pets.flags, "--worker_timeout=1", f"--output_dir={tmp_path}/killed"]
+        workers.start(flags, ranks=(0, 1))
 
 
-def test_a_worker_that_never_starts_is_named(monkeypatch):
-    addresses = free_addresses(3)
-    monkeypatch.setenv("TF_CONFIG", tf_config(addresses, 1))
-    with socket.create_server(read_cluster_spec().workers[0].endpoint):
-        with pytest.raises(link.WorkerLostError, match=rf"^worker 2 \({addresses[2]}\) did not"):
-            link._call_roll(read_cluster_spec(), 0.2)
-        monkeypatch.setenv("TF_CONFIG", tf_config(addresses, 0))
-        with pytest.raises(InputError, match="cannot use its port"):
-            link._call_roll(read_cluster_spec(), 0.2)
-
-
-def test_what_workers_cannot_do_is_refused_before_they_join(pets, monkeypatch):
-    monkeypatch.setenv("TF_CONFIG", tf_config(free_addresses(2), 0))
+def test_a_data_set_is_not_shared(pets):
     stream = tf.data.Dataset.from_tensor_slices((pets.images, pets.labels))
-    with pytest.raises(InputError, match="cannot share"):
-        tfpipe.evaluate(pets.model, stream)
-    with pytest.raises(InputError, match="at the start of the program"):
-        tfpipe.evaluate(**pets.options)
+    for options in ({"shard": "0/2"}, {"dask": object()}):
+        with pytest.raises(InputError, match="cannot"):
+            tfpipe.evaluate(pets.model, stream, **options)

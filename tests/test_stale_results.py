@@ -130,13 +130,13 @@ def test_a_file_that_arrives_during_a_run_is_in_neither_the_results_nor_the_cach
     for path in paths[:5]:
         path.rename(path.name)
     options = {"data": "t.csv", "cache_dir": "cache"}
-    score = runner.Runner.score
+    score = runner.Runner.score_into
 
     def late(*arguments):
         shutil.copy(paths[0].name, paths[0])
         return score(*arguments)
 
-    with mock.patch.object(runner.Runner, "score", late):
+    with mock.patch.object(runner.Runner, "score_into", late):
         assert run_into("first", "evaluate", **options).unreadable == 5
     paths[0].unlink()
     assert run_into("second", "evaluate", **options).unreadable == 5

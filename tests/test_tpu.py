@@ -59,7 +59,7 @@ def test_each_tasks_step_has_only_what_xla_and_a_tpu_take(pets, tmp_path):
     tf.function(lambda x: x + 1, jit_compile=True)(tf.ones(1))  # Registers XLA's kernels.
     registered = kernels.get_all_registered_kernels().kernel
     in_xla = {kernel.op for kernel in registered if kernel.device_type == "XLA_GPU_JIT"}
-    holder = find_devices("local").holder
+    holder = find_devices("local", print).holder
     for name, options in jobs.make_jobs(tmp_path, pets).items():
         if name == "adaptive":  # test_accelerator.py compiles its step.
             continue

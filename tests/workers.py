@@ -1,4 +1,4 @@
-"""Real worker processes on loopback. Each stays alive for many commands, as starting is slow."""
+"""Real worker processes. Each stays alive for many commands, as starting is slow."""
 
 import contextlib
 import io
@@ -9,14 +9,14 @@ import subprocess
 import sys
 import time
 
-from benchmarks.processes import environment, free_addresses
+from benchmarks.processes import addresses_of, environment
 
 
 class Workers:
     def __init__(self, folder, devices, last_has=None):
         """`devices` has each worker's number of logical devices; `last_has` more variables."""
         self.folder = folder
-        self.addresses = free_addresses(len(devices))
+        self.addresses = addresses_of(len(devices))
         own = {len(devices) - 1: last_has or {}}
         self.processes = [
             subprocess.Popen(
@@ -30,10 +30,10 @@ class Workers:
             for rank, count in enumerate(devices)
         ]
 
-    def start(self, flags, own=None, ranks=None):
+    def start(self, flags, own=None, ranks=None, command="evaluate"):
         """`own` has more flags for some workers, by rank."""
         for rank in ranks or range(len(self.processes)):
-            arguments = ["evaluate", *flags, *(own or {}).get(rank, ())]
+            arguments = [command, *flags, *(own or {}).get(rank, ())]
             self.processes[rank].stdin.write(f"{json.dumps(arguments)}\n".encode())
 
     def outcome(self, rank):
@@ -42,8 +42,8 @@ class Workers:
         assert select.select([replies], [], [], 240)[0], f"worker {rank} hangs"
         return json.loads(replies.readline())
 
-    def run(self, flags, own=None):
-        self.start(flags, own)
+    def run(self, flags, own=None, command="evaluate"):
+        self.start(flags, own, command=command)
         return list(zip(*map(self.outcome, range(len(self.processes))), strict=True))
 
     def close(self):
@@ -59,6 +59,20 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
+def _from_python(keywords):
+    """With a live function, given in both ways."""
+    import tfpipe
+
+    functions = {"same": lambda image: image}
+    try:
+        results = tfpipe.evaluate(
+            views=["same", functions["same"]], functions=functions, **json.loads(keywords)
+        )
+    except tfpipe.InputError as error:
+        return str(error)
+    return [results.output_dir, results.metrics]
+
+
 def _serve(devices):
     from tfpipe.cli import main, process
 
@@ -69,10 +83,11 @@ def _serve(devices):
     logical = [tf.config.LogicalDeviceConfiguration()] * devices
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
     for line in sys.stdin:
+        name, *rest = json.loads(line)
         output, errors = io.StringIO(), io.StringIO()
         with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
             try:
-                status = main.execute(json.loads(line))
+                status = _from_python(*rest) if name == "python" else main.execute([name, *rest])
             except SystemExit:
                 status = 128 + signal.SIGTERM
         print(json.dumps([status, output.getvalue(), errors.getvalue()]), flush=True)

@@ -8,14 +8,20 @@ import glob as local_glob
 import io
 import json
 import os
+import re
 import shutil
 import tempfile
 import uuid
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 from tfpipe.errors import InputError, check_utf8
+
+# To a remote file system, where each is mostly a wait.
+REQUESTS_IN_FLIGHT = 64
+_FILE_NAME = re.compile(r"\.(jpe?g|png|webp|bmp|tiff?|gif|avif|json|npz|csv|txt|tfrecord)$", re.I)
 
 
 def is_remote(path: str) -> bool:
@@ -74,17 +80,29 @@ def glob(pattern: str) -> list[str]:
 
 def entries(folder: str) -> list[tuple[str, bool]]:
     """Each name in the folder, sorted, and whether it is a folder. Empty if it is missing."""
-    if not is_folder(folder):
-        return []
-    if not is_remote(folder):
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        if is_remote(folder):
+            return _remote_entries(folder)
         with os.scandir(folder) as found:
             return sorted(
                 (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())
                 for entry in found
             )
+    return []
+
+
+def _remote_entries(folder: str) -> list[tuple[str, bool]]:
+    """Google Cloud Storage ends a folder's name with a slash. Elsewhere, a name may have to be asked."""
     with _as_os_errors():
-        names = {name.strip("/").split("/")[0] for name in _gfile().listdir(folder)} - {""}
-    return sorted((name, is_folder(join(folder, name))) for name in names)
+        listed = [name for name in _gfile().listdir(folder) if name.strip("/")]
+    kinds = {name.strip("/"): name.endswith("/") for name in sorted(listed)}
+    marks_folders = folder.startswith("gs://") or any(kinds.values())
+    unsure = [] if marks_folders else [name for name in kinds if not _FILE_NAME.search(name)]
+    with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
+        kinds |= zip(
+            unsure, pool.map(lambda name: is_folder(join(folder, name)), unsure), strict=True
+        )
+    return sorted(kinds.items())
 
 
 def size(path: str) -> int:
@@ -158,14 +176,24 @@ def reading_text(path: str) -> Iterator[IO[str]]:
 
 @contextlib.contextmanager
 def as_local(path: str) -> Iterator[str]:
-    """A local path with the file's content, for libraries that open files themselves."""
+    """A local path with the file's or folder's content, for libraries that open files themselves."""
     if not is_remote(path):
         yield path
         return
     with tempfile.TemporaryDirectory() as folder:
-        copy = os.path.join(folder, os.path.basename(path))
-        write(copy, read(path))
+        _download(
+            path, copy := os.path.join(folder, os.path.basename(path.rstrip("/"))), is_folder(path)
+        )
         yield copy
+
+
+def _download(path: str, local: str, is_a_folder: bool) -> None:
+    if not is_a_folder:
+        with _as_os_errors():
+            return _gfile().copy(path, local)
+    os.mkdir(local)
+    for name, is_inner in entries(path):
+        _download(join(path, name), os.path.join(local, name), is_inner)
 
 
 @contextlib.contextmanager
@@ -189,13 +217,13 @@ def read_json(path: str) -> Any:
 
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[IO[bytes]]:
-    """A local file appears whole or not at all. Object stores publish a file when it closes."""
+    """The file appears whole or not at all. A remote one that was closed early would appear cut."""
     folder, name = os.path.split(path)
     if is_remote(path):
-        with _as_os_errors():
-            _gfile().makedirs(folder)
-            with _gfile().GFile(path, "wb") as remote:
-                yield remote
+        with tempfile.NamedTemporaryFile() as whole:
+            yield whole
+            whole.flush()
+            _upload(whole.name, path)
         return
     os.makedirs(folder or ".", exist_ok=True)
     draft = os.path.join(folder, f".{name[:100]}.{uuid.uuid4().hex}.draft")
@@ -208,6 +236,17 @@ def writing(path: str) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(draft)
+
+
+def _upload(local: str, path: str) -> None:
+    """An object store needs no folders, and refuses to make one for a role that only has objects."""
+    try:
+        with _as_os_errors():
+            _gfile().copy(local, path, overwrite=True)
+    except FileNotFoundError:
+        with _as_os_errors():
+            _gfile().makedirs(os.path.dirname(path))
+            _gfile().copy(local, path, overwrite=True)
 
 
 def write(path: str, content: bytes | str) -> None:
@@ -236,10 +275,11 @@ def copy(path: str, target: str) -> None:
 
 def move(local: str, path: str) -> None:
     """Puts a whole local file in its place."""
-    if not is_remote(path):
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with contextlib.suppress(OSError):  # As from another file system.
-            return os.replace(local, path)
+    if is_remote(path):
+        return _upload(local, path)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with contextlib.suppress(OSError):  # As from another file system.
+        return os.replace(local, path)
     with open(local, "rb") as source, writing(path) as target:
         shutil.copyfileobj(source, target, 2**24)
 

@@ -1,12 +1,28 @@
-"""What this machine's processor offers."""
+"""What this machine offers."""
 
+import contextlib
+import functools
 import os
 import re
+import subprocess
 from pathlib import Path
 
+import joblib
 
+
+@functools.cache
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, also by a container's quota."""
+    return int(joblib.cpu_count())
+
+
+@functools.cache
+def nvidia_gpus() -> list[str]:
+    """As the driver lists them, each with its unique id, whether or not TensorFlow can use them."""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
+        return re.findall(r"UUID: ([^)]+)", listed.stdout)
+    return []
 
 
 def has_fast_bfloat16() -> bool:

@@ -31,10 +31,12 @@ class Command:
     is_scoring: Callable[[dict[str, Any]], bool] = lambda keywords: False
 
 
-def _results(report: str) -> Callable[[Results], int]:
+def _results(report: str) -> Callable[[Results | None], int]:
     """`report` names the module that shows them. It is imported late, to keep --help quick."""
 
-    def conclude(results: Results) -> int:
+    def conclude(results: Results | None) -> int:
+        if not results:  # A shard, which has said what is left.
+            return 0
         if is_chief():
             importlib.import_module(f"tfpipe.report.{report}").show(results)
         return int(results.unreadable)

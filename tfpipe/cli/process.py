@@ -26,6 +26,8 @@ def start_tensorflow(*, one_thread_a_step: bool) -> None:
                 os.dup2(nowhere.fileno(), 2)
         import tensorflow as tf
 
+        from tfpipe.host import cores
+
         tf.config.list_physical_devices()
     finally:
         os.dup2(standard_error, 2)
@@ -35,11 +37,10 @@ def start_tensorflow(*, one_thread_a_step: bool) -> None:
     if is_quiet:
         for name in ("tensorflow", "absl"):
             logging.getLogger(name).setLevel(logging.ERROR)
-    if one_thread_a_step:
-        # A step on each core is faster than one step across the cores. A caller that has run
-        # TensorFlow already has made its own choice.
-        with contextlib.suppress(RuntimeError):
-            tf.config.threading.set_intra_op_parallelism_threads(1)
+    # A step on each core is faster than one step across the cores. TensorFlow's own count of them
+    # ignores a container's quota. A caller that has run it already has made its own choice.
+    with contextlib.suppress(RuntimeError):
+        tf.config.threading.set_intra_op_parallelism_threads(1 if one_thread_a_step else cores())
 
 
 def on_a_roomy_stack(function: Callable[[], int]) -> int:

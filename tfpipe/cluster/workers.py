@@ -1,243 +1,186 @@
-"""The workers of a job. Each scores its own share, and the chief writes the results.
+"""The workers of a job, which meet in the output folder.
 
-Workers exchange a few small messages before and after scoring, and none during it. The chief
-watches all others, and they watch the chief. A run has one ending, which all workers read: the
-chief's answer, or the first failure.
+A job goes in rounds: every worker hands in a value, and the chief's decision goes back to all.
 """
 
 import contextlib
-import functools
-import itertools
+import dataclasses
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-import numpy as np
-import tensorflow as tf
-
-from tfpipe.cluster import link
-from tfpipe.cluster.link import HealthCheck, WorkerLostError
+from tfpipe import files
+from tfpipe.cluster.heartbeat import Heartbeat
 from tfpipe.cluster.spec import ClusterSpec, read_cluster_spec
-from tfpipe.config.layers import RunOptions
-from tfpipe.engine.devices import Devices, find_devices
+from tfpipe.config.commands import EvaluateOptions
+from tfpipe.engine.devices import share_gpus, visible_gpus
 from tfpipe.errors import InputError, brief
+from tfpipe.store.fingerprint import check_same_work, digest_of
+from tfpipe.store.output_folder import OutputFolder
+from tfpipe.store.results import Results
 
 _Value = TypeVar("_Value")
-_CHECK_SECONDS = 1.0
-_FAREWELL_SECONDS = 3.0
-_runs = itertools.count()  # Every worker makes the same calls, so these numbers agree.
+_FAREWELL_SECONDS = 5.0
 
 
 class Cluster:
     """One worker, which has nobody to wait for."""
 
     rank = 0
-    workers = 1
+    names: Sequence[str] = ("this worker",)
 
-    def __init__(self, devices: Devices) -> None:
-        self.devices = devices
+    def agree(
+        self, value: Any, decide: Callable[[list], _Value], *, patient: bool = False
+    ) -> _Value:
+        """The chief decides from all workers' values, by rank, and all get its answer, as JSON.
 
-    @property
-    def is_chief(self) -> bool:
-        return self.rank == 0
-
-    @property
-    def device_names(self) -> list[str]:
-        return self.devices.names
-
-    def share(self, indices: np.ndarray) -> np.ndarray:
-        """Contiguous, so that a worker opens few shards."""
-        return np.array_split(indices, self.workers)[self.rank]
-
-    def name(self, rank: int) -> str:
-        return "this worker"
-
-    def check(self) -> None:
-        """Raises another worker's failure."""
+        Unless `patient`, a worker that comes later than others by the timeout is taken for stuck.
+        """
+        return decide([value])
 
     def watching(self, work: Callable[[], _Value]) -> _Value:
         """Does long work, but raises as soon as another worker fails."""
         return work()
 
-    def gather(self, value: _Value) -> list[_Value]:
-        """The chief gets every worker's value, by rank. The others get none, and do not wait."""
-        return [value]
-
-    def from_chief(self, decide: Callable[[], _Value]) -> _Value:
-        """The chief decides, and all get its answer."""
-        return decide()
-
-    def finish(self, conclude: Callable[[], _Value]) -> _Value:
-        """As `from_chief`, for the run's last message."""
-        return conclude()
+    def check(self, scored: int) -> None:
+        """Raises another worker's failure, or that this one's count has stood still too long."""
 
 
-class _LinkedCluster(Cluster):
-    """One of several workers. Values must suit JSON."""
+class _Workers(Cluster):
+    def __init__(self, spec: ClusterSpec, folder: str, timeout: float) -> None:
+        self.rank, self.names = spec.rank, spec.names
+        self._folder, self._timeout = folder, timeout
+        self._heartbeat = Heartbeat(spec, folder, timeout)
+        self._round, self._scored = 0, (-1, 0.0)
+        self._failure: list[Any] | None = None  # Its text, and whether it is of wrong input.
 
-    def __init__(self, devices: Devices, spec: ClusterSpec, timeout: float) -> None:
-        super().__init__(devices)
-        self.rank, self.workers = spec.rank, len(spec.workers)
-        self._spec = spec
-        self._timeout = timeout
-        self._run = f"tfpipe/{next(_runs)}"
-        self._messages = itertools.count()
-        self._ending: futures.Future[dict[str, Any]] = futures.Future()
-        watched = range(1, self.workers) if self.is_chief else [0]
-        self._health_checks = {rank: HealthCheck(spec.workers[rank], timeout) for rank in watched}
-        self._listener = _in_background(self._listen)
-        self._watcher = _in_background(self._watch)
-
-    @property
-    def device_names(self) -> list[str]:
-        task = self._spec.me.task
-        return [f"{task}/device:{name.rpartition('device:')[2]}" for name in self.devices.names]
-
-    def name(self, rank: int) -> str:
-        return str(self._spec.workers[rank])
-
-    def check(self) -> None:
-        if self._ending.done() and "failure" in (ending := self._ending.result()):
-            raise (InputError if ending["is_input"] else WorkerLostError)(ending["failure"])
+    def agree(
+        self, value: Any, decide: Callable[[list], _Value], *, patient: bool = False
+    ) -> _Value:
+        number = self._round = self._round + 1
+        peers = self._heartbeat.peers
+        self._heartbeat.post(round=number, value=value)
+        self._wait(
+            lambda state: state.get("round", 0) >= number, math.inf if patient else self._timeout
+        )
+        if self.rank:
+            self._wait(lambda state: state.get("answered") == number, math.inf)
+            return peers[0]["answer"]
+        # Even if a worker is lost meanwhile: this may be the publishing, which needs none of them.
+        answer = decide([value, *(state["value"] for state in peers.values())])
+        self._heartbeat.post(answered=number, answer=answer)
+        return answer
 
     def watching(self, work: Callable[[], _Value]) -> _Value:
-        done = _in_background(work)
-        either: list[futures.Future[Any]] = [done, self._ending]
-        futures.wait(either, return_when=futures.FIRST_COMPLETED)
-        if not done.done():
-            self.check()
+        done: futures.Future[_Value] = futures.Future()
+
+        def attempt() -> None:
+            try:
+                done.set_result(work())
+            except BaseException as error:
+                done.set_exception(error)
+
+        # An executor's thread would keep the process alive if the work hangs.
+        threading.Thread(target=attempt, daemon=True).start()
+        while not futures.wait([done], 0.1).done:
+            self._raise_failure()
         return done.result()
 
-    def gather(self, value: _Value) -> list[_Value]:
-        key = f"{self._run}/{next(self._messages)}"
-        if not self.is_chief:
-            self._ask(lambda: link.put(f"{key}/{self.rank}", value))
-            return []
-        others = range(1, self.workers)
-        return [value, *self._ask(lambda: [link.get(f"{key}/{rank}") for rank in others])]
+    def check(self, scored: int) -> None:
+        if scored != self._scored[0]:
+            self._scored = scored, self._heartbeat.clock
+        elif self._heartbeat.clock - self._scored[1] > self._timeout:
+            self._lose(self.rank, f"is stuck: it has scored nothing for {self._limit}")
+        self._raise_failure()
 
-    def from_chief(self, decide: Callable[[], _Value]) -> _Value:
-        key = f"{self._run}/{next(self._messages)}"
-        if self.is_chief:
-            link.put(key, self.watching(decide))
-        return self._ask(lambda: link.get(key))
+    def leave(self, error: BaseException | None) -> None:
+        """The chief waits until all have read its last word, and removes their files."""
+        beat, me = self._heartbeat, self.names[self.rank]
+        if isinstance(error, InputError):
+            self._failure = self._failure or [f"{me} failed: {error}", True]
+        elif error:
+            fate = f"failed: {brief(error)}" if isinstance(error, Exception) else "was stopped."
+            self._failure = self._failure or [f"{me} {fate}", False]
+        beat.post(failure=self._failure)
+        if self.rank:
+            return beat.stop(remove=[] if beat.peers[0] and not beat.lost else [self.rank])
+        deadline = time.monotonic() + (_FAREWELL_SECONDS if error else self._timeout)
+        while time.monotonic() < deadline and any(
+            state and not state.get("has_left") and rank not in beat.lost
+            for rank, state in beat.peers.items()
+        ):
+            time.sleep(0.01)
+        beat.stop(remove=[0, *beat.peers])
 
-    def finish(self, conclude: Callable[[], _Value]) -> _Value:
-        if self.is_chief:  # All scores are saved, so no other worker's fate matters to it now.
-            answer = conclude()
-            link.put(f"{self._run}/ending", {"answer": answer})
-            return answer
-        ending = self._ending.result()
-        self.check()
-        return ending["answer"]
+    @property
+    def _limit(self) -> str:
+        return f"{self._timeout:g} s (--worker_timeout)"
 
-    def fail(self, error: BaseException) -> None:
-        """Tells the others, unless the run has its ending already."""
-        if self._ending.done():
-            return
-        me = self.name(self.rank)
-        if isinstance(error, Exception):
-            cause = error if isinstance(error, InputError) else brief(error)
-            ending = _failure(f"{me} failed: {cause}", is_input=isinstance(error, InputError))
-        else:
-            ending = _loss(f"{me} was stopped")
-        _in_background(lambda: link.put(f"{self._run}/ending", ending))
+    def _wait(self, is_ready: Callable[[dict[str, Any]], bool], seconds: float) -> None:
+        beat = self._heartbeat
+        deadline = beat.clock + seconds
+        while late := [rank for rank, state in beat.peers.items() if not is_ready(state)]:
+            self._raise_failure()
+            if beat.clock > deadline:
+                absent = f"did not start within {self._limit}, or does not share {self._folder}"
+                stuck = f"is stuck: it has kept the others waiting for {self._limit}"
+                self._lose(late[0], stuck if beat.peers[late[0]] else absent, others=len(late) - 1)
+            time.sleep(0.005)
 
-    def leave(self) -> None:
-        """The messages are in the chief's memory, so it stays until all have read the last."""
-        is_chief_lost = not self.is_chief and not self._health_checks
-        futures.wait([self._listener, self._watcher], 0 if is_chief_lost else _FAREWELL_SECONDS)
-        self._end(_loss(f"{self.name(self.rank)} has left"))
-        is_failure = "failure" in self._ending.result()
-        deadline = time.monotonic() + (_FAREWELL_SECONDS if is_failure else self._timeout)
-        for rank, health_check in list(self._health_checks.items()) if self.is_chief else ():
-            left = _in_background(functools.partial(link.get, f"{self._run}/left/{rank}"))
-            while time.monotonic() < deadline:
-                if futures.wait([left], _CHECK_SECONDS).done or health_check.loss():
-                    break
+    def _raise_failure(self) -> None:
+        for state in self._heartbeat.peers.values():
+            if state.get("failure"):
+                text, is_input = self._failure = state["failure"]
+                raise (InputError if is_input else OSError)(text)
+        for rank, fate in list(self._heartbeat.lost.items()):
+            self._lose(rank, fate)
 
-    def _ask(self, request: Callable[[], _Value]) -> _Value:
-        return self.watching(lambda: self._insist(request))
-
-    def _insist(self, request: Callable[[], _Value]) -> _Value:
-        """A connection may break while the chief lives, and every request is safe to repeat."""
-        for _ in range(math.ceil(self._timeout / _CHECK_SECONDS) + 3):
-            try:
-                return request()
-            except tf.errors.OpError as error:
-                cause = brief(error)
-            if futures.wait([self._ending], _CHECK_SECONDS).done:
-                self.check()
-        raise WorkerLostError(f"{self.name(0)} cannot be reached: {cause}")
-
-    def _listen(self) -> None:
-        try:
-            self._end(self._insist(lambda: link.get(f"{self._run}/ending")))
-        except WorkerLostError as error:
-            self._end(_loss(str(error)))
-        else:
-            link.put(f"{self._run}/left/{self.rank}", None)
-
-    def _watch(self) -> None:
-        while not futures.wait([self._ending], _CHECK_SECONDS).done:
-            for rank, health_check in list(self._health_checks.items()):
-                if self._ending.done() or not (fate := health_check.loss()):
-                    continue
-                ending = _loss(f"{self.name(rank)} {fate}")
-                del self._health_checks[rank]
-                if self.is_chief:
-                    link.put(f"{self._run}/ending", ending)
-                else:
-                    self._end(ending)
-                return
-
-    def _end(self, ending: dict[str, Any]) -> None:
-        with contextlib.suppress(futures.InvalidStateError):
-            self._ending.set_result(ending)
+    def _lose(self, rank: int, fate: str, others: int = 0) -> NoReturn:
+        host = self._heartbeat.peers.get(rank, {}).get("host")
+        who = self.names[rank] + (f" on {host}" if host else "")
+        text = f"{who} {fate}{f', like {others} more' * bool(others)}."
+        self._failure = [f"{text} The same command goes on from the saved progress.", False]
+        raise OSError(self._failure[0])
 
 
 @contextlib.contextmanager
-def join_cluster(options: RunOptions, data: Any) -> Iterator[Cluster]:
-    """An error that leaves this block ends the other workers too."""
-    spec = read_cluster_spec()
-    if spec is None:
-        yield Cluster(find_devices(options.tpu))
+def join_cluster(options: EvaluateOptions, *, has_work: bool = True) -> Iterator[Cluster]:
+    """An error that leaves this block ends the other workers too. A shard works alone.
+
+    Workers that will all score divide the GPUs that they share.
+    """
+    if options.cluster.shard or not (spec := read_cluster_spec()):
+        yield Cluster()
         return
-    if options.tpu:
-        raise InputError("One process drives a TPU: run --tpu without TF_CONFIG or srun's tasks.")
-    if isinstance(data, tf.data.Dataset):
-        raise InputError("Workers cannot share a tf.data.Dataset. Give them files or arrays.")
-    link.connect(spec, options.worker_timeout)
-    cluster = _LinkedCluster(find_devices(None, f"{spec.me.task}/"), spec, options.worker_timeout)
+    if options.run.tpu or options.cluster.dask:
+        raise InputError(
+            "One process drives a TPU or Dask: run it without TF_CONFIG or srun's tasks."
+        )
+    folder = options.output.output_dir or files.absolute("runs")
+    OutputFolder(folder, "results").check_writable([])
+    cluster = _Workers(spec, folder, options.cluster.worker_timeout)
     try:
+        everyone = cluster.agree(visible_gpus(), list)
+        sharers = [rank for rank, gpus in enumerate(everyone) if gpus == everyone[spec.rank]]
+        if has_work:
+            share_gpus(sharers.index(spec.rank), len(sharers))
         yield cluster
     except BaseException as error:
-        cluster.fail(error)
+        cluster.leave(error)
         raise
-    finally:
-        cluster.leave()
+    cluster.leave(None)
 
 
-def _failure(text: str, *, is_input: bool) -> dict[str, Any]:
-    return {"failure": text, "is_input": is_input}
+def on_the_chief(options: EvaluateOptions, work: Callable[[], Results]) -> Results:
+    """For work that one process does. The other workers wait, and get its results."""
+    with join_cluster(options, has_work=False) as cluster:
 
+        def decide(everyone: list[Any]) -> tuple[str, dict[str, Any]]:
+            for name, settings in zip(cluster.names, everyone, strict=True):
+                check_same_work(everyone[0], settings, name)
+            return dataclasses.astuple(work())
 
-def _loss(text: str) -> dict[str, Any]:
-    return _failure(f"{text}. The same command goes on from the saved progress.", is_input=False)
-
-
-def _in_background(work: Callable[[], _Value]) -> futures.Future[_Value]:
-    """On a daemon thread: an executor's threads would keep the process alive if `work` hangs."""
-    future: futures.Future[_Value] = futures.Future()
-
-    def attempt() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=attempt, daemon=True).start()
-    return future
+        return Results(*cluster.agree({"settings": digest_of(options.recorded())}, decide))

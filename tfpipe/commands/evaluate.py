@@ -7,13 +7,16 @@ from tfpipe.config.commands import EvaluateOptions
 from tfpipe.store.results import Results
 
 
-def evaluate(model: Any = None, data: Any = None, **options: Any) -> Results:
+def evaluate(model: Any = None, data: Any = None, **options: Any) -> Results | None:
     """Scores a model on labelled images, with test-time augmentation.
 
     Args:
         model: A Keras model, anything that `--model` takes, or a list of these.
         data: Anything that `--data` takes, `(images, labels)` as arrays, or a `tf.data.Dataset`.
         **options: Any flag of `tfpipe evaluate`, by the same name, and `functions`.
+
+    Returns:
+        The results; or None from a `shard` that leaves the rest of the run to others.
 
     Raises:
         InputError: The options, model or data are wrong.

@@ -1,148 +1,198 @@
 """An evaluation from end to end: plan, warm up, score what is left to do, and publish."""
 
+import base64
 import contextlib
 import dataclasses
 import time
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.cluster import agreement
+from tfpipe.cluster import shards
+from tfpipe.cluster.dask_runner import dask_runner
 from tfpipe.cluster.workers import Cluster, join_cluster
-from tfpipe.commands.publish import file_names, publish
+from tfpipe.commands.publish import Account, file_names, publish
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.engine.devices import true_float32
 from tfpipe.engine.loop import Clock
-from tfpipe.engine.plan import Plan, fingerprint_of, make_plan
+from tfpipe.engine.plan import fingerprint_of, make_plan
 from tfpipe.engine.runner import Runner
-from tfpipe.engine.warmup import CheckedScorer, custom_views_digest
+from tfpipe.engine.warmup import Calibration, custom_views_digest
+from tfpipe.errors import InputError
 from tfpipe.report.progress import Reporter
+from tfpipe.store.fingerprint import check_same_work
 from tfpipe.store.output_folder import OutputFolder
 from tfpipe.store.results import Results
 from tfpipe.store.run_folder import RunFolder, open_run_folder
-
-# Streams that wait for a batch for more than this share of their time are starved.
-_STARVED = 0.2
-
-# What a worker tells the chief of its share: see `_Evaluation.score`.
-_Account = dict[str, Any]
+from tfpipe.views.custom import UNCHECKED
 
 
-def run_evaluation(options: EvaluateOptions, *, labelled: bool, repeat: bool) -> Results:
-    """With `repeat`, a finished run is scored again, and not shown."""
+def run_evaluation(options: EvaluateOptions, *, labelled: bool, repeat: bool) -> Results | None:
+    """With `repeat`, a finished run is scored again. None for a shard that leaves work to others."""
     began, command = time.perf_counter(), "evaluate" if labelled else "predict"
-    with join_cluster(options.run, options.data.data) as cluster:
-        reporter = Reporter(quiet=options.output.quiet or not cluster.is_chief)
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(join_cluster(options))
+        reporter = Reporter(quiet=options.output.quiet or cluster.rank > 0)
         plan = cluster.watching(lambda: make_plan(options, labelled=labelled))
-        own = fingerprint_of(command, options, {"data": plan})
+        own, shard = fingerprint_of(command, options, {"data": plan}), options.cluster.shard
+        if plan.source.is_stream and (len(cluster.names) > 1 or options.cluster.dask):
+            raise InputError("Workers cannot share a tf.data.Dataset. Give them files or arrays.")
+        if shard and own.is_opaque:
+            raise InputError(
+                "Shards cannot tell that they have the same live function or data set."
+            )
+
+        def same_work(everyone: list[dict[str, str]]) -> str:
+            for name, parts in zip(cluster.names, everyone, strict=True):
+                check_same_work(own.parts, parts, name)
+            return own.digest
+
         models = plan.pipeline.models
         folder = open_run_folder(
             options,
             command,
-            dataclasses.replace(own, digest=agreement.agree_on_run(own, cluster)),
+            dataclasses.replace(own, digest=cluster.agree(own.parts, same_work)),
             name=models[0].name if len(models) == 1 else f"{len(models)}-models",
             repeat=repeat or bool(options.run.profile_dir),
             inputs=plan.input_files,
         )
-        folder = dataclasses.replace(folder, path=cluster.from_chief(lambda: folder.path))
-        results = _Evaluation(options, plan, cluster, folder, reporter, began).to_the_end()
-        return Results(folder.path, results)
+        runner = Runner(plan, options.run, reporter.note)
+        if options.cluster.dask:
+            runner = stack.enter_context(dask_runner(runner, command, options))
+        evaluation = _Evaluation(options, runner, cluster, folder, reporter, began)
+        return evaluation.one_shard(*shard) if shard else evaluation.to_the_end()
 
 
 @dataclasses.dataclass
 class _Evaluation:
     options: EvaluateOptions
-    plan: Plan
+    runner: Runner
     cluster: Cluster
     folder: RunFolder
     reporter: Reporter
     began: float
 
-    def to_the_end(self) -> dict[str, Any]:
-        """The content of `results.json`. Only the chief looks at the folder to decide a step."""
-        cluster, plan, folder, note = self.cluster, self.plan, self.folder, self.reporter.note
-        if not cluster.from_chief(self.has_work):
-            return cluster.finish(lambda: folder.earlier_results(note))
-        for text in plan.source.notes:
-            note(text)
-        with true_float32():
-            checked = agreement.warm_up_alike(plan, self.options.run, cluster, note)
-            views = cluster.from_chief(lambda: custom_views_digest(plan, self.options.custom_views))
-            folder.settle(checked.precision, views)
-            if not cluster.from_chief(self.take_folder):
-                return cluster.finish(lambda: folder.earlier_results(note))
-            agreement.check_shared(folder.progress, cluster)
-            runner = Runner(plan, checked.scorer, folder, self.options.run, note)
-            share = cluster.share(agreement.indices_from_chief(cluster, runner.remaining))
-            accounts = cluster.gather(self.score(runner, share))
-        return cluster.finish(lambda: self.publish(runner, checked, accounts))
+    def to_the_end(self) -> Results:
+        """Only the chief looks at the folder to decide a step."""
+        cluster, folder, note = self.cluster, self.folder, self.reporter.note
+        path, has_work = cluster.agree(None, lambda _: (folder.path, self.has_work()))
+        self.folder = folder = dataclasses.replace(folder, path=path)
+        start = None
+        if has_work:
+            calibration = self.warm_up()
+            if cluster.agree(calibration.precision, lambda found: len(set(found)) > 1):
+                note("The workers' hardware suits several precisions, so all use float32.")
+                calibration = self.in_float32(calibration)
+            start = cluster.agree(None, lambda _: self.take_folder(calibration.precision))
+        if not start:
+            return Results(path, cluster.agree(None, lambda _: folder.earlier_results(note)))
+        folder.settle(calibration.precision, start["custom_views"])
+        # Contiguous, so that a worker opens few shards of a pack.
+        share = np.array_split(_unpacked(start["remaining"]), len(cluster.names))[cluster.rank]
+        return Results(
+            path, cluster.agree(self.score(share, calibration), self.publish, patient=True)
+        )
+
+    def one_shard(self, number: int, count: int) -> Results | None:
+        folder, runner, note = self.folder, self.runner, self.reporter.note
+        calibration = None
+        if self.has_work():
+            calibration, holder = self.warm_up(), folder.holder()
+            is_begun = holder and holder.fingerprint == folder.claim.fingerprint
+            if holder and is_begun and holder.precision != calibration.precision:
+                if holder.precision != "float32":
+                    raise InputError(
+                        f"Other shards were scored in {holder.precision}, and this one would be in "
+                        f"{calibration.precision}. Run all with --precision=float32."
+                    )
+                calibration = self.in_float32(calibration)
+        if not (calibration and self.has_work()):
+            return Results(folder.path, folder.earlier_results(note))
+        if UNCHECKED in str(views := self.custom_views()):
+            raise InputError(
+                "A custom view draws its own random numbers, so shards cannot tell that theirs is "
+                "the same. Take them from a parameter `rng`."
+            )
+        folder.settle(calibration.precision, views)
+        folder.take(note, as_shard=True)
+        share = np.array_split(runner.plan.indices, count)[number]
+        account = self.score(runner.remaining(folder, share), calibration)
+        shards.save_account(folder, (number, count), account)
+        with shards.turn_to_publish(folder, (number, count), self.options.cluster.worker_timeout):
+            if not (lacking := runner.lacking(runner.saved(folder, account["parts"]))):
+                return Results(folder.path, self.publish(shards.accounts(folder) or [account]))
+        folder.check_still_ours()
+        if folder.is_outrun():
+            return Results(folder.path, folder.close())
+        note(f"Shard {number}/{count} is scored. {folder.path} lacks {lacking:,} images of others.")
+        return None
 
     def has_work(self) -> bool:
         if profile := self.options.run.profile_dir:
             OutputFolder(profile, "profile").check_writable([])
-        return self.folder.has_work(file_names(self.plan))
+        return self.folder.has_work(file_names(self.runner.plan))
 
-    def take_folder(self) -> bool:
-        if has_work := self.has_work():  # Another job may have come during the warm-up.
-            self.folder.take(self.reporter.note)
-        return has_work
+    def warm_up(self) -> Calibration:
+        for text in self.runner.plan.source.notes:
+            self.reporter.note(text)
+        return self.cluster.watching(self.runner.warm_up)
 
-    def score(self, runner: Runner, share: np.ndarray) -> _Account:
-        cluster, clock = self.cluster, Clock()
-        unit = "images" if cluster.workers == 1 else f"images on 1 of {cluster.workers} workers"
+    def in_float32(self, found: Calibration) -> Calibration:
+        is_so = found.precision == "float32"
+        return found if is_so else self.cluster.watching(lambda: self.runner.warm_up("float32"))
+
+    def custom_views(self) -> str | None:
+        return custom_views_digest(self.runner.plan, self.options.custom_views)
+
+    def take_folder(self, precision: str) -> dict[str, Any] | None:
+        """What the workers need to start; None if another job has finished the run meanwhile."""
+        self.folder.settle(precision, views := self.custom_views())
+        if not self.has_work():
+            return None
+        self.folder.take(self.reporter.note)
+        remaining = self.runner.remaining(self.folder, self.runner.plan.indices)
+        return {"custom_views": views, "remaining": _packed(remaining)}
+
+    def score(self, share: np.ndarray, calibration: Calibration) -> Account:
+        cluster, clock, workers = self.cluster, Clock(), len(self.cluster.names)
+        unit = "images" if workers == 1 else f"images on 1 of {workers} workers"
         with (
-            _profiling(self.options.run.profile_dir if cluster.is_chief else None),
+            _profiling(None if cluster.rank else self.options.run.profile_dir),
             self.reporter.progress(len(share) or None, unit) as advance,
         ):
-            parts = runner.score(share, clock, advance, cluster.check)
+            parts = self.runner.score_into(self.folder, share, clock, advance, cluster.check)
         return {
+            **dataclasses.asdict(calibration),
             "scored": clock.images,
             "seconds": clock.seconds,
             "waited": clock.waited,
             "setup": (clock.started or time.perf_counter()) - self.began,
             "parts": parts,
-            "devices": cluster.device_names,
             "notes": self.reporter.notes,
         }
 
-    def publish(
-        self, runner: Runner, checked: CheckedScorer, accounts: list[_Account]
-    ) -> dict[str, Any]:
-        for rank, account in enumerate(accounts):
-            for note in account["notes"]:
-                if note not in self.reporter.notes:
-                    self.reporter.note(f"{self.cluster.name(rank)}: {note}")
-        facts = {
-            "precision": checked.precision,
-            "drift": checked.drift,
-            "batch_size": checked.scorer.batch_size,
-            "devices": [name for account in accounts for name in account["devices"]],
-            "workers": self.cluster.workers,
-            "notes": self.reporter.notes,
-            "timing": _timing(accounts),
-        }
-        saved = runner.saved([name for one in accounts for name in one["parts"]])
+    def publish(self, accounts: list[Account]) -> dict[str, Any]:
+        notes = self.reporter.notes
+        for note in [note for account in accounts for note in account["notes"]]:
+            if note not in notes:
+                self.reporter.note(note)
+        saved = self.runner.saved(self.folder, [name for one in accounts for name in one["parts"]])
         with self.folder.unless_outrun():
-            if runner.is_complete(saved):
-                publish(self.plan, self.folder, saved, facts, self.began, self.reporter.note)
+            if not self.runner.lacking(saved) and len(saved.index):
+                publish(self.runner.plan, self.folder, saved, accounts, self.began, self.reporter)
         return self.folder.close()
 
 
-def _timing(accounts: list[_Account]) -> dict[str, Any]:
-    """The job is as fast as its slowest worker."""
-    busy = [account for account in accounts if account["scored"]]
-    scored, waited, seconds = (
-        [one[key] for one in busy] for key in ("scored", "waited", "seconds")
-    )
-    waiting = sum(waited) / sum(seconds) if busy else None
-    return {
-        "images_per_second": sum(scored) / max(seconds) if busy else None,
-        "setup_seconds": accounts[0]["setup"],
-        "input_wait_share": waiting,
-        "bottleneck": None if waiting is None else "input" if waiting > _STARVED else "model",
-    }
+def _packed(indices: np.ndarray) -> str:
+    """Sorted indices travel as their gaps, which compress to almost nothing."""
+    gaps = np.diff(indices, prepend=0).astype("<i4")
+    return base64.b64encode(zlib.compress(gaps.tobytes(), 1)).decode()
+
+
+def _unpacked(text: str) -> np.ndarray:
+    return np.cumsum(np.frombuffer(zlib.decompress(base64.b64decode(text)), "<i4"), dtype=np.int32)
 
 
 @contextlib.contextmanager

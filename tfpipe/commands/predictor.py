@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ class Predictor:
         self._scorer: Scorer | None = None
         self._warming = threading.Lock()
         self.precision: str | None = None
+        self.devices: list[str] = []
 
     def __call__(self, image: Any, *, index: int = 0) -> dict[str, Any]:
         """`image` is a path, encoded bytes, a Pillow image, or an array of pixels from 0 to 255.
@@ -58,9 +60,11 @@ class Predictor:
         plan = Plan(self._pipeline, source, None, np.zeros(1, np.int32))
         self._feed = plan.feed()
         with true_float32():
-            checked = warm_up(plan, run, find_devices(run.tpu), lambda note: None)
-        self.precision = checked.precision
-        return checked.scorer
+            scorer, found = warm_up(
+                plan, run, find_devices(run.tpu, warnings.warn), lambda note: None
+            )
+        self.precision, self.devices = found.precision, found.devices
+        return scorer
 
     def _pixels(self, image: Any) -> np.ndarray:
         ignore_exif = self._options.data.ignore_exif

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe.cluster.workers import on_the_chief
 from tfpipe.config.training import PseudoLabelOptions
 from tfpipe.data.source import TEXT, Source, compact
 from tfpipe.engine.devices import true_float32
@@ -33,6 +34,10 @@ def pseudo_label(model: Any = None, data: Any = None, **keywords: Any) -> Result
         InputError: The options, model or data are wrong, or held-out images would be trained on.
     """
     options = PseudoLabelOptions.of({"model": model, "data": data, **keywords})
+    return on_the_chief(options, lambda: _pseudo_label(options))
+
+
+def _pseudo_label(options: PseudoLabelOptions) -> Results:
     train_data = options.retraining.train_data
     retrains = train_data is not None
     job = TrainingJob(

@@ -12,12 +12,19 @@ from tfpipe.config.flagfile import as_flagfile, of_one_model
 from tfpipe.data.source import TEXT
 from tfpipe.engine.plan import ENSEMBLE, Pipeline, Plan
 from tfpipe.report import evaluation
+from tfpipe.report.progress import Reporter
 from tfpipe.report.summary import summarize
 from tfpipe.store import view_outputs
 from tfpipe.store.progress import SavedProgress
-from tfpipe.store.run_folder import Note, RunFolder, safe_name
+from tfpipe.store.run_folder import RunFolder, safe_name
 from tfpipe.store.tables import write_table
 from tfpipe.tasks.task import Rows
+
+# Streams that wait for a batch for more than this share of their time are starved.
+_STARVED = 0.2
+
+# What a worker tells of its share: its `Calibration`, its counts and times, its parts and notes.
+Account = dict[str, Any]
 
 
 def file_names(plan: Plan) -> Iterator[str]:
@@ -36,14 +43,13 @@ def publish(
     plan: Plan,
     folder: RunFolder,
     saved: SavedProgress,
-    facts: dict[str, Any],
+    accounts: list[Account],
     began: float,
-    note: Note,
+    reporter: Reporter,
 ) -> None:
-    """`facts` are the entries of `results.json` that tell how the run went."""
     pipeline, scores, unreadable = plan.pipeline, saved.scores(), saved.unreadable()
     summary, best = summarize(plan, scores)
-    summary |= {"unreadable": len(unreadable), **facts}
+    summary |= {"unreadable": len(unreadable), "notes": reporter.notes, **_how_it_ran(accounts)}
     ids = plan.source.ids_of(scores.indices)
 
     def time_it() -> None:
@@ -83,7 +89,27 @@ def publish(
     def page() -> str:
         return evaluation.page(plan, scores, best, summary, as_flagfile(folder.options))
 
-    folder.publish(summary, write_files, page, note, time_it)
+    folder.publish(summary, write_files, page, reporter.note, time_it)
+
+
+def _how_it_ran(accounts: list[Account]) -> dict[str, Any]:
+    """The job is as fast as its slowest worker."""
+    busy = [account for account in accounts if account["scored"]]
+    scored, waited, seconds = (
+        [one[key] for one in busy] for key in ("scored", "waited", "seconds")
+    )
+    waiting = sum(waited) / sum(seconds) if busy else None
+    return {
+        **{key: accounts[0][key] for key in ("precision", "drift", "batch_size")},
+        "devices": [name for account in accounts for name in account["devices"]],
+        "workers": sum(account["workers"] for account in accounts),
+        "timing": {
+            "images_per_second": sum(scored) / max(seconds) if busy else None,
+            "setup_seconds": accounts[0]["setup"],
+            "input_wait_share": waiting,
+            "bottleneck": None if waiting is None else "input" if waiting > _STARVED else "model",
+        },
+    }
 
 
 def _model_folders(pipeline: Pipeline) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe.cluster.workers import on_the_chief
 from tfpipe.config.training import StudyOptions
 from tfpipe.engine.devices import true_float32
 from tfpipe.errors import InputError
@@ -34,6 +35,10 @@ def study(model: Any = None, data: Any = None, **keywords: Any) -> Results:
     for name, given in {**splits, "augmentations": options.study.augmentations}.items():
         if given is None:
             raise InputError(f"A study needs --{name}.")
+    return on_the_chief(options, lambda: _study(options, splits))
+
+
+def _study(options: StudyOptions, splits: dict[str, Any]) -> Results:
     job = TrainingJob("study", options, splits, trained_on=["data"])
     if finished := job.finished([_TABLE]):
         return finished

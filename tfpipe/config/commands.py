@@ -8,6 +8,7 @@ from tfpipe import files, imports
 from tfpipe.config import model_names
 from tfpipe.config.flagfile import as_data
 from tfpipe.config.layers import (
+    ClusterOptions,
     DataOptions,
     ModelOptions,
     OutputOptions,
@@ -38,6 +39,7 @@ class EvaluateOptions(CommandOptions):
     preprocessing: PreprocessingOptions
     views: ViewOptions
     run: RunOptions
+    cluster: ClusterOptions
     output: OutputOptions
 
     def __post_init__(self) -> None:

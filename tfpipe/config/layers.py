@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -127,9 +128,6 @@ class RunOptions(Options):
     )
     cache_dir: str | None = operational(None, "path", "A local folder that keeps decoded images.")
     tpu: str | None = operational(None, "text", "A TPU's name or address; 'local' on a TPU VM.")
-    worker_timeout: float = operational(
-        300.0, "float", "Seconds to wait for a worker to start or to answer.", least=1
-    )
     save_every: float = operational(30.0, "float", "Seconds between saves of progress.", least=0)
     profile_dir: str | None = operational(None, "path", "Write a TensorFlow profiler trace here.")
 
@@ -137,6 +135,31 @@ class RunOptions(Options):
         super().__post_init__()
         if self.adaptive and self.save_outputs:
             raise InputError("--save_outputs needs every view, and --adaptive skips some.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClusterOptions(Options):
+    shard: Any = operational(
+        None,
+        "text",
+        "I/N: score only share I of N, from 0. The shard that completes the run publishes it.",
+    )
+    dask: Any = operational(
+        None, "text", "Score on the Dask cluster whose scheduler has this address."
+    )
+    worker_timeout: float = operational(
+        300.0, "float", "Seconds to wait for a worker that is absent, silent or stuck.", least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.shard is None:
+            return
+        text = "/".join(map(str, self.shard)) if isinstance(self.shard, tuple) else str(self.shard)
+        found = re.fullmatch(r"([0-9]{1,6}) */ *([0-9]{1,6})", text)
+        if not found or int(found[1]) >= int(found[2]):
+            raise InputError(f"--shard is I/N, with I from 0 to N - 1, such as 0/4; not {text!r}.")
+        object.__setattr__(self, "shard", (int(found[1]), int(found[2])))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

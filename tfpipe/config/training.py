@@ -52,7 +52,7 @@ class TrainingCommandOptions(EvaluateOptions):
     WITHOUT = (
         *(name for name in TaskOptions.declared() if name not in _OF_A_CLASSIFIER),
         *("group_by", "ensemble", "adaptive", "audit_share", "save_outputs"),
-        *("tpu", "worker_timeout", "profile_dir"),
+        *("tpu", "shard", "dask", "profile_dir"),
     )
     HELP: ClassVar = {
         "seed": "Seeds weights, order, augmentations and views.",

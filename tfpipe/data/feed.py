@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from tfpipe import files
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.decode import decode_in_graph, decode_with_pillow
 from tfpipe.data.host_views import Input
@@ -113,13 +114,18 @@ class Feed:
         return self._map(elements, lambda element: self._painted(element, element["item"]))
 
     def _from_graph(self, indices: np.ndarray) -> tf.data.Dataset:
+        elements, source = self.source.read(indices), self.source
+        if source.is_remote:  # Far more reads than decodes must be in flight.
+            read = untraced(lambda element: {**element, "item": source.content(element["item"])})
+            elements = elements.map(read, files.REQUESTS_IN_FLIGHT, deterministic=False)
+
         def decode(element: Element) -> Element:
-            content = self.source.content(element["item"])
+            content = element["item"] if source.is_remote else source.content(element["item"])
             return self._painted(
                 element, decode_in_graph(content, ignore_exif=self.source.ignore_exif)
             )
 
-        return self._map(self.source.read(indices), decode).ignore_errors()
+        return self._map(elements, decode).ignore_errors()
 
     def _from_pillow(self, indices: np.ndarray) -> tf.data.Dataset:
         def decode(element: Element) -> Element:
@@ -127,7 +133,7 @@ class Feed:
             image = tf.numpy_function(self._decode_or_record, arguments, tf.uint8)
             return {**element, "item": tf.ensure_shape(image, [None, None, 3])}
 
-        decoded = self._map(self.source.read(indices), decode)
+        decoded = self._map(self.source.read(indices), decode, reads=True)
         readable = decoded.filter(untraced(lambda element: tf.size(element["item"]) > 0))
         return self._map(readable, lambda element: self._painted(element, element["item"]))
 
@@ -161,10 +167,14 @@ class Feed:
         fault.__cause__ = error
         self._faults.append(fault)
 
-    def _map(self, elements: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
+    def _map(
+        self, elements: tf.data.Dataset, function: Callable[..., Any], *, reads: bool = False
+    ) -> tf.data.Dataset:
         # A small image decodes faster than a thread wakes, so many are kept in flight.
         is_small = all(np.prod(canvas.frame.canvas) <= 64**2 for canvas in self._canvases)
         in_flight = cores() * (32 if is_small else 2)
+        if reads and self.source.is_remote:  # Fewer than in the graph: these hold whole images.
+            in_flight = max(in_flight, files.REQUESTS_IN_FLIGHT // 4)
         return elements.map(untraced(function), in_flight, deterministic=False)
 
     def _run(self, elements: tf.data.Dataset, size: int) -> Iterator[Batch]:
@@ -172,7 +182,10 @@ class Feed:
             elements = self._map(elements, self._with_host_views)
         try:
             for batch in (
-                elements.batch(size).prefetch(4).with_options(_options()).as_numpy_iterator()
+                elements.batch(size)
+                .prefetch(4)
+                .with_options(_options(self.source))
+                .as_numpy_iterator()
             ):
                 if self._faults:
                     break
@@ -184,11 +197,13 @@ class Feed:
             raise self._faults[0]
 
 
-def _options() -> tf.data.Options:
+def _options(source: Source) -> tf.data.Options:
     options = tf.data.Options()
     options.threading.max_intra_op_parallelism = 1  # Images run in parallel; their pixels need not.
     options.autotune.enabled = False  # It settles on too few images in flight.
-    options.threading.private_threadpool_size = cores()
+    options.threading.private_threadpool_size = (
+        cores() + files.REQUESTS_IN_FLIGHT * source.is_remote
+    )
     return options
 
 

@@ -1,6 +1,7 @@
 """Images in files of their own, as class folders and tables list them."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -50,6 +51,10 @@ class FileSource(Source):
     def is_unchanged(self, indices: np.ndarray) -> np.ndarray:
         return np.asarray(file_stamps(self.root, self.ids[indices]) == self.stamps[indices])
 
+    @functools.cached_property
+    def is_remote(self) -> bool:
+        return files.is_remote(self.file_of(0))
+
     def file_of(self, index: int) -> str:
         return files.join(self.root, self.ids[index])
 
@@ -66,7 +71,7 @@ def file_stamps(root: str, ids: Sequence[str] | np.ndarray) -> np.ndarray:
         version = files.version(files.join(root, id_))
         return stamp(id_, version) if version else MISSING
 
-    if not files.is_remote(root):
+    if not (len(ids) and files.is_remote(files.join(root, ids[0]))):
         return np.fromiter(map(stamp_of, ids), np.uint64, len(ids))
-    with ThreadPoolExecutor(64) as pool:  # Each one is a request to a server.
+    with ThreadPoolExecutor(files.REQUESTS_IN_FLIGHT) as pool:
         return np.fromiter(pool.map(stamp_of, ids), np.uint64, len(ids))

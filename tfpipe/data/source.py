@@ -90,6 +90,11 @@ class Source:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @functools.cached_property
+    def is_remote(self) -> bool:
+        """Whether `content` is mostly a wait."""
+        return False
+
     def read(self, indices: np.ndarray) -> tf.data.Dataset:
         """{"index", "item"} for the sorted indices. An item is an image, or leads to one."""
         raise NotImplementedError

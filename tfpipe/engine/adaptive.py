@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tfpipe.data.feed import Batch
 from tfpipe.data.source import Source
-from tfpipe.engine.devices import Devices
+from tfpipe.engine.devices import Devices, fetched
 from tfpipe.engine.scorer import Scorer, check_sound
 from tfpipe.engine.step import Step
 from tfpipe.errors import InputError
@@ -123,7 +123,8 @@ class AdaptiveScorer(Scorer):
     def _pass(self, state: Batch, stage: int) -> _Stage:
         batch = {key: value for key, value in state.items() if key not in ("answered", "scores")}
         batch["stage"] = np.full(self.batch_size, stage, np.int32)
-        return self._run(batch, lambda found: found._replace(baseline={}) if stage else found)
+        found = self._run(batch)
+        return fetched(found._replace(baseline={}) if stage else found)
 
     def _advance(self, source: Source, state: Batch, stage: int) -> tuple[Batch, np.ndarray]:
         """An audited image keeps its early answer, and goes on through all views."""

@@ -2,7 +2,10 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +13,39 @@ import tensorflow as tf
 
 from tfpipe.data.feed import Batch
 from tfpipe.errors import InputError, brief
-from tfpipe.host import cores, has_fast_bfloat16
+from tfpipe.host import cores, has_fast_bfloat16, nvidia_gpus
 from tfpipe.models.runtime import Holder
 
-# Takes a NumPy batch of any length up to the batch size, and a function that picks what to fetch.
-Runner = Callable[[Batch, Callable[[Any], Any]], Any]
+# Values in a step's largest tensor: what an accelerator gets by default, and what its kernels can
+# index. Past that, some abort the process.
+_USUAL_VALUES = 2**29
+MOST_VALUES = 2**31 - 1
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|\bOOM\b|RESOURCE_EXHAUSTED|failed to allocate|ALLOC_FAILED", re.IGNORECASE
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class OnDevice:
+    """A column of a step's result, in a part on each device. Only `count` rows are of images."""
+
+    parts: Sequence[tf.Tensor]
+    count: int
+
+    def numpy(self) -> np.ndarray:
+        arrays = [part.numpy() for part in self.parts]
+        return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[: self.count]
+
+    def __iter__(self) -> Iterator[tf.Tensor]:
+        """While a row is out, operations run on its GPU. A TPU would compile one for each size."""
+        places = [(part, row) for part in self.parts for row in range(len(part))]
+        for part, row in places[: self.count]:
+            with tf.device(part.device if "GPU" in part.device else "CPU:0"):
+                yield part[row]
+
+
+def fetched(structure: Any) -> Any:
+    return tf.nest.map_structure(OnDevice.numpy, structure)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +56,9 @@ class Devices:
 
     @property
     def names(self) -> list[str]:
-        return list(self.strategy.extended.worker_devices) if self.strategy else [f"{self.kind}:0"]
+        if not self.strategy:
+            return [f"{self.kind}:0"]
+        return [name.rpartition("device:")[2] for name in self.strategy.extended.worker_devices]
 
     @property
     def streams(self) -> int:
@@ -42,10 +75,14 @@ class Devices:
             return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
         return "bfloat16" if self.kind == "TPU" or has_fast_bfloat16() else "float32"
 
-    def best_batch_size(self, view_pixels: int, views: int) -> int:
-        """Images a device. A CPU does best when a step's activations stay in its cache."""
+    def best_batch_size(self, view_pixels: int, views: int, peak_values: int = 0) -> int:
+        """Images a device. A CPU does best when a step's activations stay in its cache.
+
+        `peak_values` is the size of the largest tensor that one view of one image makes.
+        """
         if self.kind != "CPU":
-            return int(np.clip(512 * 224**2 // (view_pixels * views), 1, 4096))
+            passes = min(512 * 224**2 / view_pixels, _USUAL_VALUES / max(peak_values, 1))
+            return int(np.clip(passes // views, 1, 4096))
         # Many streams share one interpreter, so each needs longer steps.
         passes = max(100 * 32**2 / view_pixels, 8 * min(1, 224**2 / view_pixels))
         return int(np.clip(round(passes * max(1, self.streams / 8) / views), 1, 512))
@@ -59,20 +96,24 @@ class Devices:
         with self.strategy.scope() if self.strategy else contextlib.nullcontext():
             return tf.Variable(value, trainable=False)
 
-    def runner(self, step: Callable[[Batch], Any], size: int) -> Runner:
-        """Pads each batch to `size` images a device, so that the step is traced once."""
+    def compiled(self, step: Callable[[Batch], Any], size: int) -> Callable[[Batch], Any]:
+        """Takes a NumPy batch, and gives the step's result with each column `OnDevice`.
+
+        It pads the batch to `size` images a device, so that the step is traced once.
+        """
         compiled = tf.function(step, jit_compile=self.whole_step_xla, autograph=False)
         on_devices = self._spread(compiled, size) if self.strategy else compiled
         total = size * len(self.names)
         traced = {}  # For each type of pixels.
 
-        def run(batch: Batch, wanted: Callable[[Any], Any]) -> Any:
+        def run(batch: Batch) -> Any:
             count = len(batch["index"])
             with tf.device("CPU:0"):
                 tensors = tf.nest.map_structure(lambda a: tf.constant(_padded(a, total)), batch)
             if (kind := batch["inputs"][0].dtype) not in traced:
                 traced[kind] = on_devices.get_concrete_function(tensors)
-            return tf.nest.map_structure(lambda t: t.numpy()[:count], wanted(traced[kind](tensors)))
+            results = traced[kind](tensors) if self.strategy else [traced[kind](tensors)]
+            return tf.nest.map_structure(lambda *parts: OnDevice(parts, count), *results)
 
         return run
 
@@ -88,37 +129,102 @@ class Devices:
             shares = strategy.experimental_distribute_values_from_function(share)
             # Given the tf.function itself, the strategy may compile all replicas as one.
             per_replica = strategy.run(lambda own: step(own), (shares,))
-            results = strategy.experimental_local_results(per_replica)
-            with tf.device("CPU:0"):
-                return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *results)
+            return strategy.experimental_local_results(per_replica)
 
         return tf.function(spread, autograph=False)
 
 
-def find_devices(tpu: str | None, task: str = "") -> Devices:
-    """In a cluster, `task` is how the names of this worker's own devices start."""
+def find_devices(tpu: str | None, note: Callable[[str], None]) -> Devices:
     if tpu:
         try:
             resolver = tf.distribute.cluster_resolver.TPUClusterResolver.connect(tpu)
         except Exception as error:
-            raise InputError(f"Cannot reach the TPU {tpu}: {brief(error)}") from error
+            build = " This TensorFlow is built for CUDA; docs/cluster.md says how to get the TPU's."
+            hint = build * tf.test.is_built_with_cuda()
+            raise InputError(f"Cannot reach the TPU {tpu}: {brief(error)}{hint}") from error
         return Devices("TPU", tf.distribute.TPUStrategy(resolver), whole_step_xla=True)
     kind = "GPU" if _gpus() else "CPU"
+    if kind == "CPU" and nvidia_gpus():
+        note(f"This runs on the CPU, though the host has an NVIDIA GPU: {_why_no_gpu()}")
     names = [device.name for device in tf.config.list_logical_devices(kind)]
-    names = [name for name in names if name.startswith(task)]
+    # A program that has joined a cluster of TensorFlow's own also sees other workers' devices.
+    with tf.device("CPU:0"):
+        own = tf.constant(0).device.rpartition("device:")[0]
+    names = [name for name in names if name.startswith((own, "/device:"))]
     strategy = tf.distribute.MirroredStrategy(names) if len(names) > 1 else None
     return Devices(kind, strategy, whole_step_xla=kind == "GPU")
+
+
+def _why_no_gpu() -> str:
+    if tf.config.list_physical_devices("GPU"):
+        return "this program has hidden it from TensorFlow."
+    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
+        return f"CUDA_VISIBLE_DEVICES={chosen} hides it."
+    if not tf.test.is_built_with_cuda():
+        return "this TensorFlow is built without CUDA. Install tfpipe with its `cuda` extra."
+    return (
+        "TensorFlow cannot load CUDA's libraries, or use its driver. Install tfpipe with its `cuda` "
+        "extra; TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's own reason."
+    )
+
+
+def visible_gpus() -> list[Any]:
+    """Equal for workers that would take the same GPUs."""
+    return [nvidia_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")]
+
+
+def share_gpus(place: int, sharers: int) -> None:
+    """Takes this worker's part of the GPUs that several see. With too few, they share memory."""
+    gpus = _gpus()
+    with contextlib.suppress(RuntimeError):  # TensorFlow has taken its GPUs already.
+        if gpus and sharers > 1:
+            tf.config.set_visible_devices(gpus[place % len(gpus) :: sharers], "GPU")
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def is_out_of_memory(error: tf.errors.OpError) -> bool:
+    """XLA and cuDNN report some as UNKNOWN or INTERNAL."""
+    is_so = isinstance(error, tf.errors.ResourceExhaustedError)
+    return is_so or bool(_OUT_OF_MEMORY.search(error.message))
+
+
+def with_xla_fallback(
+    compile_: Callable[[bool], Callable[..., Any]], *, jit: bool
+) -> Callable[..., Any]:
+    """`compile_(jit)`, which gives way to `compile_(False)` if XLA fails on the first call."""
+    function, is_proven = compile_(jit), not jit
+
+    def call(*arguments: Any) -> Any:
+        nonlocal function, is_proven
+        try:
+            return function(*arguments)
+        except tf.errors.OpError as error:
+            if is_proven or is_out_of_memory(error):
+                raise
+            function = compile_(False)
+            return function(*arguments)
+        finally:
+            is_proven = True
+
+    return call
+
+
+_TF32_WAS_ON: list[bool] = []  # An entry for each `true_float32` that is open, on any thread.
+_TF32_LOCK = threading.Lock()
 
 
 @contextlib.contextmanager
 def true_float32() -> Iterator[None]:
     """Recent GPUs round float32 products to TF32 unless told not to."""
-    before = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    with _TF32_LOCK:
+        _TF32_WAS_ON.append(tf.config.experimental.tensor_float_32_execution_enabled())
+        tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
         yield
     finally:
-        tf.config.experimental.enable_tensor_float_32_execution(before)
+        with _TF32_LOCK:
+            tf.config.experimental.enable_tensor_float_32_execution(_TF32_WAS_ON.pop())
 
 
 def _gpus() -> list[tf.config.PhysicalDevice]:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -65,6 +66,17 @@ class Pipeline:
     def view_pixels(self) -> int:
         """In the largest input of a model."""
         return max(int(np.prod(one.canvas.input_size)) for one in self.inputs)
+
+    def peak_values(self) -> int:
+        """In the largest tensor that one view of one image makes, in a model or after it."""
+        runtimes = [model.runtime for model in self.models]
+        # A map of classes is brought to the canvas's size, and an ensemble has all its models'.
+        has_maps = len(runtimes[0].output_shape) == 3
+        places = (
+            max(math.prod(model.canvas.frame.canvas) for model in self.models) if has_maps else 1
+        )
+        outputs = places * self.task.outputs * len(self.models)
+        return max(outputs, *(runtime.peak_values() for runtime in runtimes))
 
     def model_at(self, number: int) -> PreparedModel:
         """The first one stands for the ensemble."""

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tfpipe.data.feed import Batch
 from tfpipe.data.source import Source
-from tfpipe.engine.devices import Devices
+from tfpipe.engine.devices import Devices, fetched, is_out_of_memory
 from tfpipe.engine.step import Step, StepResult
-from tfpipe.errors import InputError
+from tfpipe.errors import InputError, brief
 from tfpipe.models.runtime import Forward
 from tfpipe.store.scores import ModelScores, Scores, concatenate, take
 
@@ -23,7 +23,7 @@ class Scorer:
         self.devices = devices
         self.batch_size = size * len(devices.names)
         self._size = size
-        self._run = devices.runner(self._on_device, size)
+        self._run = devices.compiled(self._on_device, size)
 
     def with_models(self, forwards: Sequence[Forward]) -> "Scorer":
         return Scorer(self.step.with_models(forwards), self.devices, self._size)
@@ -35,28 +35,34 @@ class Scorer:
         """Several threads may call this at once."""
         try:
             yield from self._score(source, batches)
-        except tf.errors.ResourceExhaustedError as error:
-            raise InputError("Memory ran out. Go on with a smaller --batch_size.") from error
+        except tf.errors.OpError as error:
+            if is_out_of_memory(error):
+                raise InputError("Memory ran out. Go on with a smaller --batch_size.") from error
+            raise OSError(f"The step failed on the {self.devices.kind}: {brief(error)}") from error
 
     def _score(self, source: Source, batches: Iterator[Batch]) -> Iterator[Scores]:
         for batch in batches:
-            sound, models = self._run(batch, lambda result: (result.sound, result.models))
-            check_sound(source, batch, sound)
+            sound, _, models = self._run(batch)
+            check_sound(source, batch, sound.numpy())
             shared: Batch = {name: batch[name] for name in ("index", "label") if name in batch}
             models = tuple(self._on_host(one, shared, source) for one in models)
             # A mask is too large to keep, and the task has counted all that it needs of it.
             yield Scores({name: v for name, v in shared.items() if v.ndim <= 2}, models)
 
     def _on_host(self, scores: ModelScores, shared: Batch, source: Source) -> ModelScores:
-        pipeline, on_host = self.step.pipeline, self.step.pipeline.task.scoring.on_host
-        kept = {name: scores.tta[name] for name in scores.tta.keys() & {"disagreement"}}
-        tta = on_host(scores.tta, shared, source, with_file=pipeline.has_image_files) | kept
-        baseline = scores.baseline and on_host(scores.baseline, shared, source, with_file=False)
+        pipeline, scoring = self.step.pipeline, self.step.pipeline.task.scoring
+
+        def on_host(columns: Batch, with_file: bool) -> Batch:
+            own = {k: v if k in scoring.stays_on_device else v.numpy() for k, v in columns.items()}
+            return scoring.on_host(own, shared, source, with_file=with_file)
+
+        tta = on_host(scores.tta, pipeline.has_image_files)
+        baseline = scores.baseline and on_host(scores.baseline, False)
         file = {"file": tta.pop("file")} if pipeline.has_image_files else {}
-        return ModelScores(tta, baseline, scores.bulky | file)
+        return ModelScores(tta, baseline, fetched(scores.bulky) | file)
 
     def whole_result(self, source: Source, batch: Batch) -> StepResult:
-        result: StepResult = self._run(batch, lambda result: result)
+        result: StepResult = fetched(self._run(batch))
         check_sound(source, batch, result.sound)
         return result
 
@@ -68,7 +74,7 @@ class Scorer:
         return merged if sound.all() else None
 
     def _merged(self, batch: Batch) -> Any:
-        return self._run(batch, lambda result: (result.sound, result.merged))
+        return fetched(self._run(batch)[:2])
 
 
 def check_sound(source: Source, batch: Batch, sound: np.ndarray) -> None:

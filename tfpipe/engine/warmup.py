@@ -10,7 +10,7 @@ from tfpipe.config.layers import RunOptions
 from tfpipe.data.feed import Batch
 from tfpipe.data.host_views import Input
 from tfpipe.engine.adaptive import AdaptiveScorer, audit_sample
-from tfpipe.engine.devices import Devices
+from tfpipe.engine.devices import MOST_VALUES, Devices, is_out_of_memory
 from tfpipe.engine.plan import Pipeline, Plan
 from tfpipe.engine.scorer import Scorer
 from tfpipe.engine.step import Step
@@ -22,49 +22,62 @@ from tfpipe.views.custom import behaviour_digest, runs_on_host
 from tfpipe.views.steps import Custom
 
 MAX_DRIFT = 0.03
+_TOO_LARGE = "One image's views do not fit in memory. Use fewer views, or --adaptive."
 _GRAPH_BYTES = 2**30  # A serialised graph cannot pass 2 GB.
 
-_UNSUPPORTED = (
-    tf.errors.AbortedError,
-    tf.errors.InvalidArgumentError,
-    tf.errors.NotFoundError,
-    tf.errors.UnimplementedError,
-)
 
+@dataclasses.dataclass(frozen=True)
+class Calibration:
+    """What the warm-up has settled."""
 
-@dataclasses.dataclass
-class CheckedScorer:
-    scorer: Scorer
     precision: str
     drift: float
+    batch_size: int
+    devices: list[str]
+    workers: int = 1
 
 
-def warm_up(plan: Plan, options: RunOptions, devices: Devices, note: Note) -> CheckedScorer:
-    probe = _probe(plan)
-    pipeline = plan.pipeline
+def warm_up(
+    plan: Plan, options: RunOptions, devices: Devices, note: Note
+) -> tuple[Scorer, Calibration]:
+    probe, pipeline = _probe(plan), plan.pipeline
     _check_pixel_scale(pipeline, probe["inputs"][0])
-    at_once = 1 if options.adaptive else len(pipeline.policy.views)
-    size = options.batch_size or devices.best_batch_size(pipeline.view_pixels, at_once)
-    if not plan.source.is_stream:
-        size = min(size, -(-len(plan.indices) // len(devices.names)))
-    jit = True
+    size, jit = _batch_size(plan, options, devices, note), True
     while True:
         try:
-            return _checked(plan, options, devices, probe, size, jit, note)
-        except tf.errors.ResourceExhaustedError as error:
-            if size == 1:
-                raise InputError(
-                    "One image's views do not fit in memory. Use fewer views, or --adaptive."
-                ) from error
-            size //= 2
-            note(f"Memory ran out, so the batch size is now {size}.")
+            scorer, precision, drift = _checked(plan, options, devices, probe, size, jit, note)
+            return scorer, Calibration(precision, drift, scorer.batch_size, devices.names)
         except tf.errors.OpError as error:
-            if not (jit and _customs(pipeline)):
-                raise InputError(f"The model or a view cannot run here: {brief(error)}") from error
-            jit = False
-            note(
-                f"XLA cannot compile {', '.join(_customs(pipeline))}, so the views run without it."
-            )
+            if is_out_of_memory(error):
+                if size == 1:
+                    raise InputError(_TOO_LARGE) from error
+                size //= 2
+                note(f"Memory ran out, so the batch size is now {size}.")
+            elif jit and (_customs(pipeline) or devices.kind != "CPU"):
+                jit = False
+                views = ", ".join(_customs(pipeline)) or "the views"
+                note(f"XLA cannot compile {views}, so the views run without it.")
+            else:
+                is_the_device = isinstance(error, tf.errors.InternalError | tf.errors.UnknownError)
+                kind = OSError if is_the_device and devices.kind != "CPU" else InputError
+                raise kind(f"The model or a view cannot run here: {brief(error)}") from error
+
+
+def _batch_size(plan: Plan, options: RunOptions, devices: Devices, note: Note) -> int:
+    """Images a device."""
+    pipeline = plan.pipeline
+    views = 1 if options.adaptive else len(pipeline.policy.views)
+    peak = pipeline.peak_values() if devices.kind != "CPU" else 1
+    size = options.batch_size or devices.best_batch_size(pipeline.view_pixels, views, peak)
+    if not plan.source.is_stream:
+        size = min(size, -(-len(plan.indices) // len(devices.names)))
+    if not (most := MOST_VALUES // (peak * views)):
+        raise InputError(_TOO_LARGE)
+    if size > most:
+        note(
+            f"A {devices.kind} cannot index the tensors of {size} images, so the batch size is {most}."
+        )
+    return min(size, most)
 
 
 def _customs(pipeline: Pipeline) -> list[str]:
@@ -83,13 +96,14 @@ def _checked(
     size: int,
     jit: bool,
     note: Note,
-) -> CheckedScorer:
+) -> tuple[Scorer, str, float]:
+    """The fastest scorer that passes the check, its precision, and its drift."""
     pipeline = plan.pipeline
     step = Step(pipeline, [], jit=jit)
 
     fits_in_a_graph = sum(m.runtime.weight_bytes for m in pipeline.models) < _GRAPH_BYTES
 
-    def scorer(precision: str | None) -> Scorer:
+    def scorer(precision: str | None, size: int = size) -> Scorer:
         # As captured tensors the weights skip Grappler, which is slow to copy large constants.
         hold = devices.holder or (None if precision and fits_in_a_graph else tf.constant)
         forwards = [model.runtime.forward(precision, hold) for model in pipeline.models]
@@ -100,7 +114,9 @@ def _checked(
         audited = audit_sample(len(plan.source), options.audit_share, pipeline.seed)
         return AdaptiveScorer(step.with_models(forwards), where, size, audited)
 
-    plain = scorer(None)
+    # Padded to an accelerator's whole batch, float32 would need several times the run's memory.
+    checked_size = min(size, -(-len(probe["index"]) // len(devices.names)))
+    plain = scorer(None, checked_size if devices.kind != "CPU" else size)
     settle_outputs(plain.step, probe)
     expected = plain.merged(probe)
     if expected is None:
@@ -121,14 +137,18 @@ def _checked(
         fast = scorer(precision)
         try:
             found = fast.merged(probe)
-        except _UNSUPPORTED:
+        except tf.errors.OpError as error:
+            if is_out_of_memory(error):
+                raise
             note(f"This device cannot run the fast path in {precision}, so it is not used.")
             continue
         if (drift := drift_of(found)) <= allowed:
-            return CheckedScorer(fast, precision, drift)
+            return fast, precision, drift
         fault = "is not finite" if found is None else f"drifts by {drift:.3f}"
         note(f"The fast path in {precision} {fault} on real images, so it is not used.")
-    return CheckedScorer(plain, "float32", 0.0)
+    if devices.kind != "CPU" and checked_size < size:
+        (plain := scorer(None)).merged(probe)  # So that memory runs out now, if it will.
+    return plain, "float32", 0.0
 
 
 def custom_views_digest(plan: Plan, customs: Sequence[Custom]) -> str | None:

@@ -1,23 +1,26 @@
 """KerasHub presets, with the preprocessing that their authors evaluated with."""
 
 import dataclasses
-import os
 from typing import Any
 
 import keras
 import numpy as np
 
+from tfpipe import files
 from tfpipe.config.model_names import is_address
 from tfpipe.errors import InputError, brief
 from tfpipe.models.preprocessing import Normalization, normalization
 
 
 def is_preset(text: str) -> bool:
-    return is_address(text) or os.path.isfile(os.path.join(text, "config.json"))
+    return is_address(text) or files.exists(files.join(text, "config.json"))
 
 
 def load(preset: str) -> tuple[keras.Model, dict[str, Any]]:
     """The classifier, and defaults for the preprocessing settings."""
+    if files.is_remote(preset) and not is_address(preset):
+        with files.as_local(preset) as local:
+            return load(local)
     try:
         import keras_hub
         from keras_hub.src.utils.preset_utils import load_json

@@ -21,6 +21,9 @@ class Runtime(Protocol):
     @property
     def weight_bytes(self) -> int: ...
 
+    def peak_values(self) -> int:
+        """In the largest tensor that it makes of one image."""
+
     def digest(self) -> str | None:
         """Changes with any operation or weight. None if the model runs code that it cannot see."""
 

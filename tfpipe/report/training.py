@@ -44,6 +44,10 @@ def run_section(summary: dict[str, Any]) -> Section:
 def show_findings(results: Results, tables: Sequence[Table], sentences: Sequence[str]) -> None:
     for table in tables:
         terminal.show_table(table)
-    for sentence in [*sentences, preprocessing_sentence(results.summary)]:
+    for sentence in [
+        *sentences,
+        preprocessing_sentence(results.summary),
+        f"Ran on {', '.join(results.devices)}.",
+    ]:
         say(sentence)
     say(f"Results are in {results.output_dir}")

@@ -1,5 +1,6 @@
 """What a run's results mean, in sentences for the terminal and the report."""
 
+import collections
 from typing import Any
 
 SIGNIFICANT = 0.05
@@ -71,10 +72,14 @@ def preprocessing_sentence(summary: dict[str, Any]) -> str:
 
 def speed_sentence(summary: dict[str, Any]) -> str:
     timing = summary["timing"]
+    kinds = collections.Counter(name.partition(":")[0] for name in summary["devices"])
+    devices = " and ".join(
+        f"{count} {kind}s" if count > 1 else f"the {kind}" for kind, count in kinds.items()
+    )
     sentence = f"{summary['precision']} (drift {summary['drift']:.4f})"
     if timing["images_per_second"]:
         sentence += (
             f", {timing['images_per_second']:,.1f} images/s; "
             f"the {timing['bottleneck']} was the bottleneck"
         )
-    return f"Ran in {sentence}. {timing['total_seconds']:.1f} s in all."
+    return f"Ran on {devices} in {sentence}. {timing['total_seconds']:.1f} s in all."

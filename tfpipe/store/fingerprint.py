@@ -7,7 +7,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfpipe import __version__, imports
+from tfpipe.errors import InputError
 from tfpipe.views.steps import Custom
+
+_DIFFERENCES = {
+    "data": "other data than the chief. Copies of a file differ in their times: read from one "
+    "file system, or copy what `tfpipe pack` writes",
+    "models": "another model than the chief",
+    "settings": "other settings than the chief, or another version of tfpipe",
+    "code": "other code for a custom view than the chief",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +30,7 @@ class Fingerprint:
     digest: str
     parts: dict[str, str]
     is_repeatable: bool
+    is_opaque: bool
 
 
 def fingerprint(
@@ -46,7 +56,13 @@ def fingerprint(
     }
     is_opaque = is_opaque or len(named) < len(customs)
     digest = digest_of(parts, uuid.uuid4() if is_opaque else None)
-    return Fingerprint(digest, parts, is_repeatable=not customs)
+    parts["code"] = imports.source_digest(named, with_imports=True)
+    return Fingerprint(digest, parts, not customs, is_opaque)
+
+
+def check_same_work(chief: Mapping[str, str], own: Mapping[str, str], who: str) -> None:
+    for part in (part for part in chief if chief[part] != own.get(part)):
+        raise InputError(f"{who} has {_DIFFERENCES[part]}.")
 
 
 def digest_of(*facts: Any) -> str:

@@ -50,6 +50,11 @@ class Claim:
     precision: str | None = None
     custom_views: str | None = None  # Their `behaviour_digest`.
 
+    @property
+    def progress_name(self) -> str:
+        views = f"_{digest_of(self.custom_views)[:16]}" if self.custom_views else ""
+        return f"{self.fingerprint[:16]}-{self.precision}{views}-v{_FORMAT_VERSION}"
+
 
 @dataclasses.dataclass
 class RunFolder:
@@ -73,10 +78,7 @@ class RunFolder:
 
     @property
     def progress(self) -> str:
-        claim = self.claim
-        views = f"_{digest_of(claim.custom_views)[:16]}" if claim.custom_views else ""
-        name = f"{claim.fingerprint[:16]}-{claim.precision}{views}-v{_FORMAT_VERSION}"
-        return self._files.file(f"parts/{name}")
+        return self._files.file(f"parts/{self.claim.progress_name}")
 
     def settle(self, precision: str, custom_views: str | None) -> None:
         """Completes the claim with what only the warm-up can tell."""
@@ -127,11 +129,14 @@ class RunFolder:
         note("This run has finished before. --overwrite would run it again.")
         return self.close()
 
-    def take(self, note: Note) -> None:
-        """Goes on from this run's progress, or else removes the earlier run."""
+    def take(self, note: Note, *, as_shard: bool = False) -> None:
+        """Goes on from this run's progress, or else removes the earlier run.
+
+        A shard spares what other shards of this run may have made meanwhile.
+        """
         holder, claim, results = self.holder(), self.claim, self.finished()
         # A repeat that nobody asked for must not cost the results, if it is stopped.
-        self._kept = None if self.overwrite else results
+        self._kept = None if self.overwrite and not as_shard else results
         is_resumed = holder and holder.fingerprint == claim.fingerprint and results == self._kept
         if is_resumed and holder == claim:
             return
@@ -139,7 +144,7 @@ class RunFolder:
         if not self._kept:
             self._files.remove_earlier(first=RESULTS, spare=[TRAINED_MODEL])
         if not (holder and is_resumed and _progress_files(self.path)):
-            self._remove_progress()
+            self._remove_progress(spare=self.progress if as_shard else None)
         elif holder.precision != claim.precision:
             note(f"The progress in {holder.precision} is not used for {claim.precision}.")
         elif UNCHECKED in str(claim.custom_views):
@@ -161,8 +166,11 @@ class RunFolder:
         try:
             yield
         except OSError:
-            if self.finished() in (None, self._kept):
+            if not self.is_outrun():
                 raise
+
+    def is_outrun(self) -> bool:
+        return self.finished() not in (None, self._kept)
 
     def check_still_ours(self) -> None:
         if _read_claim(self.path) != self.claim:
@@ -219,9 +227,10 @@ class RunFolder:
                 text = found
         return {_FLAGS: text}
 
-    def _remove_progress(self) -> None:
-        for name in _progress_files(self.path):
-            files.remove(self._files.file(name), up_to=self.path)
+    def _remove_progress(self, spare: str | None = None) -> None:
+        for path in map(self._files.file, _progress_files(self.path)):
+            if os.path.dirname(path) != spare:
+                files.remove(path, up_to=self.path)
 
 
 def open_run_folder(
@@ -271,9 +280,12 @@ def _read_claim(folder: str) -> Claim | None:
 
 
 def _progress_files(folder: str) -> list[str]:
+    runs = {run for run, _ in files.entries(files.join(folder, "parts"))}
+    if claim := _read_claim(folder):  # Some file systems list only the folders that were made.
+        runs.add(claim.progress_name)
     return [
         f"parts/{run}/{name}"
-        for run, _ in files.entries(files.join(folder, "parts"))
+        for run in runs
         if _PROGRESS_FOLDER.fullmatch(run)
         for name, is_folder in files.entries(files.join(folder, f"parts/{run}"))
         if _PROGRESS_FILE.fullmatch(name) and not is_folder

@@ -20,6 +20,8 @@ class Scoring(TaskPart, abc.ABC):
     """The defaults suit outputs that are probabilities over the last axis."""
 
     has_probabilities: ClassVar[bool] = True
+    # Scores that are too large to copy. `on_host` gets them as tensors, an image at a time.
+    stays_on_device: ClassVar[tuple[str, ...]] = ()
 
     def look_like_probabilities(self, outputs: np.ndarray) -> bool:
         in_range = bool(((outputs >= 0) & (outputs <= 1)).all())

@@ -32,6 +32,8 @@ _SKETCH_SIDE = 48
 
 
 class _Scoring(Scoring):
+    stays_on_device = ("probabilities",)
+
     def has_baseline(self, canvas: Canvas) -> bool:
         return not any(canvas.frame.margin)
 
@@ -47,7 +49,10 @@ class _Scoring(Scoring):
         return tf.math.log(tf.stack(warped) + TINY), tf.stack(covered) + _TRACE
 
     def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:
-        return {"probabilities": merged}
+        return {
+            "probabilities": merged,
+            "confidence": tf.reduce_mean(tf.reduce_max(merged, -1), [1, 2]),
+        }
 
     def on_host(self, scores: Rows, shared: Rows, source: Source, *, with_file: bool) -> Rows:
         scored, contents = [], []
@@ -55,13 +60,14 @@ class _Scoring(Scoring):
             index = shared["index"][row]
             mask = shared["label"][row] if "label" in shared else _true_mask(source, index)
             size = mask.shape if mask is not None else _own_size(source, index)
-            classes = _classes_at(size or probabilities.shape[:2], probabilities)
+            classes = _classes_at(size or tuple(probabilities.shape[:2]), probabilities)
             if with_file:
                 contents.append(masks.encode_mask(classes, self.task.outputs))
             counts = self._count(classes, classes if mask is None else mask, source.name_of(index))
-            scored.append((*counts, probabilities.max(-1).mean(), _sketch(classes)))
-        right, actual, predicted, confidence, sketch = map(np.array, zip(*scored, strict=True))
-        rows = {"confidence": confidence, "sketch": sketch}
+            scored.append((*counts, _sketch(classes)))
+        right, actual, predicted, sketch = map(np.array, zip(*scored, strict=True))
+        rows = {name: scores[name] for name in scores if name != "probabilities"}
+        rows["sketch"] = sketch
         rows |= {"file": np.array(contents, object)} if with_file else {}
         if "label" not in shared and source.labels is None:
             return rows
@@ -209,21 +215,22 @@ def _own_size(source: Source, index: int) -> tuple[int, ...] | None:
     return open_image(files.read(path), ignore_exif=source.ignore_exif).size[::-1]
 
 
-def _classes_at(size: tuple[int, ...], probabilities: np.ndarray) -> np.ndarray:
+def _classes_at(size: tuple[int, ...], probabilities: Any) -> np.ndarray:
     """Resizes a few classes at a time: all of a large photo's would take gigabytes."""
-    if size == probabilities.shape[:2]:
-        return probabilities.argmax(-1)
-    at_once = max(1, 2**24 // math.prod(size))
-    classes, best = np.zeros(size, np.int32), np.full(size, -1, np.float32)
-    for first in range(0, probabilities.shape[-1], at_once):
-        resized = tf.image.resize(probabilities[..., first : first + at_once], size).numpy()
-        winners = resized.argmax(-1)
-        highest = np.take_along_axis(resized, winners[..., None], -1)[..., 0]
-        classes, best = (
-            np.where(highest > best, winners + first, classes),
-            np.maximum(highest, best),
-        )
-    return classes
+    count = probabilities.shape[-1]
+    is_resized = size != tuple(probabilities.shape[:2])
+    at_once = max(1, 2**24 // math.prod(size)) if is_resized else count
+    classes = best = None
+    for first in range(0, count, at_once):
+        part = probabilities if at_once >= count else probabilities[..., first : first + at_once]
+        part = tf.image.resize(part, size) if is_resized else part
+        winners = tf.argmax(part, -1, tf.int32)
+        if at_once >= count:
+            return winners.numpy()
+        highest = tf.reduce_max(part, -1)
+        classes = tf.where(highest > best, winners + first, classes) if first else winners
+        best = tf.maximum(highest, best) if first else highest
+    return np.asarray(classes)
 
 
 def _sketch(classes: np.ndarray) -> np.ndarray:

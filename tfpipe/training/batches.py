@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.data.host_views import Input
+from tfpipe.engine.devices import with_xla_fallback
 from tfpipe.engine.prepared_model import PreparedModel
 from tfpipe.errors import InputError, brief
 from tfpipe.training.splits import Split, in_batches, on_disk
@@ -52,7 +53,7 @@ class Augmenter:
         self._steps = [render.split(view) for view in augmentation.policy.views]
         self._faults: list[InputError] = []
         self._on_host = _traced(self._host_views)
-        self._render = _traced(self._views, jit=True)
+        self._render = with_xla_fallback(lambda jit: _traced(self._views, jit=jit), jit=True)
         self._blend = _traced(self._mix)
         self._mixer = (
             _MIXERS[augmentation.mix[0]](augmentation.mix[1]) if augmentation.mix else None

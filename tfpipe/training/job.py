@@ -66,11 +66,13 @@ class TrainingJob:
             self.pipeline = make_pipeline(options, [self.model], source, labelled=True)
         self.pipeline.measures_doubt = True
         self.splits = {flag: self._split(flag, source) for flag, source in sources.items()}
-        self._devices = find_devices(None)
+        self.devices: list[str] = []
         # Labelling's batch size changes no result, and a training's is in its own options.
         settings: dict[str, Any] = {"batch_size": None}
         if trained_on:
-            self._devices = dataclasses.replace(self._devices, strategy=None)
+            found = find_devices(None, self.reporter.note)
+            self._devices = dataclasses.replace(found, strategy=None)
+            self.devices = self._devices.names
             self.trainer = Trainer(
                 self.model, self.pipeline, options, jit=self._devices.whole_step_xla
             )
@@ -105,23 +107,23 @@ class TrainingJob:
 
     def labelling(self) -> ScoreSplit:
         """Scores the model as given, as `evaluate` does."""
-        note = self.reporter.note
         batch_size = self.options.training.batch_size
-        run = dataclasses.replace(self.options.run, batch_size=batch_size)
-        checked = warm_up(self.splits["data"].plan, run, self._devices, note)
-        self.precision = checked.precision
-        self.take_folder(checked.precision)
+        run, folder = dataclasses.replace(self.options.run, batch_size=batch_size), self.folder
+        ready = Runner(self.splits["data"].plan, run, self.reporter.note)
+        calibration = ready.warm_up()
+        self.precision, self.devices = calibration.precision, calibration.devices
+        self.take_folder(self.precision)
 
         def score(split: Split) -> Scores:
-            runner = Runner(split.plan, checked.scorer, self.folder, run, note, split.flag)
+            runner = ready.for_plan(split.plan, split.flag)
             while True:  # Again if a job with the same work has ended, and removed the progress.
-                left = runner.remaining()
+                left = runner.remaining(folder, split.plan.indices)
                 with self.reporter.progress(len(left), f"images of --{split.flag}") as advance:
-                    saved = runner.saved(runner.score(left, Clock(), advance))
+                    saved = runner.saved(folder, runner.score_into(folder, left, Clock(), advance))
                 split.leave_out(saved.unreadable())
-                if runner.is_complete(saved):
+                if not runner.lacking(saved):
                     return saved.scores()
-                self.folder.check_still_ours()
+                folder.check_still_ours()
 
         return score
 
@@ -138,7 +140,7 @@ class TrainingJob:
         largest = max((split.plan for split in self.splits.values()), key=lambda p: len(p.indices))
         # For its checks and fallbacks. Its own model has frozen weights, so is of no use.
         exact = dataclasses.replace(self.options.run, precision="float32")
-        frozen = warm_up(largest, exact, self._devices, lambda note: None).scorer
+        frozen = warm_up(largest, exact, self._devices, lambda note: None)[0]
         scorer = frozen.with_models([self.trainer.forward])
         with self.trainer:
             yield lambda split: score_in_memory(
@@ -166,6 +168,7 @@ class TrainingJob:
             "shared_images": self.leaks,
             "views": self.pipeline.policy.names,
             "precision": self.precision,
+            "devices": self.devices,
             "class_names": self.pipeline.task.class_names,
             "preprocessing": self.pipeline.models[0].describe(),
             "task": self.options.task.name,

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfpipe.config import model_names
 from tfpipe.config.training import TrainingCommandOptions, TrainingOptions
+from tfpipe.engine.devices import is_out_of_memory, with_xla_fallback
 from tfpipe.engine.plan import Pipeline
 from tfpipe.errors import InputError, brief
 from tfpipe.models.graph import trace_digest
@@ -53,7 +54,10 @@ class Trainer:
         self._optimizer = _optimizer(options.training)
         self._optimizer.build(self.keras_model.trainable_variables)
         self._variables = [*self.keras_model.variables, *self._optimizer.variables]
-        self._step = tf.function(self._descend, jit_compile=jit, autograph=False)
+        # XLA has no kernel for some layers that act only in training, such as RandomRotation.
+        self._step = with_xla_fallback(
+            lambda jit: tf.function(self._descend, jit_compile=jit, autograph=False), jit=jit
+        )
         self.log_probabilities = tf.function(
             self._log_probabilities, autograph=False, reduce_retracing=True
         )
@@ -136,9 +140,11 @@ class Trainer:
             ]
             try:
                 loss = self._step(batches).numpy()
-            except tf.errors.ResourceExhaustedError as error:
-                raise InputError("A batch does not fit in memory. Lower --batch_size.") from error
             except (ValueError, LookupError, tf.errors.OpError) as error:
+                if isinstance(error, tf.errors.OpError) and is_out_of_memory(error):
+                    raise InputError(
+                        "A batch does not fit in memory. Lower --batch_size."
+                    ) from error
                 raise InputError(f"Cannot train {self._model.name}: {brief(error)}") from error
             if not np.isfinite(loss):
                 raise InputError(

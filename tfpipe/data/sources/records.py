@@ -47,7 +47,9 @@ class RecordSource(Source):
                 return {"index": tf.gather(index, kept), "item": tf.gather(items, kept)}
 
             # An error ends a shard, so a damaged record cannot shift the indices after it.
-            records = tf.data.TFRecordDataset(path, self.compression).take(length)
+            records = tf.data.TFRecordDataset(path, self.compression, _buffer(self.root)).take(
+                length
+            )
             return records.batch(_AT_ONCE).enumerate().map(untraced(numbered))
 
         paths = tf.constant([self.shards[shard] for shard in needed], tf.string)
@@ -162,13 +164,22 @@ def _stamps(versions: list[Any], counts: list[int]) -> np.ndarray:
     )
 
 
+def _buffer(path: str) -> int | None:
+    """Each refill of a remote shard's buffer is a request."""
+    return 2**24 if files.is_remote(path) else None
+
+
 def _features(record: bytes) -> Any:
     return tf.train.Example.FromString(record).features.feature
 
 
 def _scan(shard: str, compression: str) -> Iterator[Any]:
     try:
-        for records in tf.data.TFRecordDataset(shard, compression).batch(64).as_numpy_iterator():
+        for records in (
+            tf.data.TFRecordDataset(shard, compression, _buffer(shard))
+            .batch(64)
+            .as_numpy_iterator()
+        ):
             yield from map(_features, records)
     except Exception as error:  # TensorFlow's errors for the framing, and protobuf's inside it.
         raise InputError(

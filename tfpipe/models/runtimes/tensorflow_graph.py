@@ -22,7 +22,7 @@ _LAST_OPERATION = {
 
 class TensorFlowGraph:
     def __init__(self, model: Model, sizes: Iterable[Size], output_name: str | None) -> None:
-        self._fixed_batch = model.shape[0]
+        self._fixed_batch, self._channels = model.shape[0], model.image_shape[2]
         self._graphs: dict[Size, Graph] = {}
         self._output_shapes: dict[Size, list[int]] = {}
         for size in sizes:
@@ -37,6 +37,23 @@ class TensorFlowGraph:
     @property
     def weight_bytes(self) -> int:
         return sum(w.nbytes for graph in self._graphs.values() for w in graph.weights().values())
+
+    def peak_values(self) -> int:
+        peak, images = 1, self._fixed_batch or 1
+        for size, graph in self._graphs.items():
+            with tf.Graph().as_default() as traced:
+                weights = {
+                    k: tf.compat.v1.placeholder(w.dtype, w.shape)
+                    for k, w in graph.weights().items()
+                }
+                pixels = tf.compat.v1.placeholder(tf.float32, [images, *size, self._channels])
+                graph(pixels, weights)
+            made = {pixels.op}
+            for operation in traced.get_operations():  # In running order.
+                if any(tensor.op in made for tensor in operation.inputs):
+                    made.add(operation)
+            peak = max(peak, *(t.shape.num_elements() or 0 for op in made for t in op.outputs))
+        return -(-peak // images)
 
     def digest(self) -> str | None:
         graphs = self._graphs.values()
