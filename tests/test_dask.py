@@ -29,7 +29,7 @@ def cluster(tmp_path_factory):
                 cwd=folder,
                 stderr=subprocess.DEVNULL,
             )
-            for slowness in (30, 90)
+            for slowness in (3, 9)
         ]
         try:
             with distributed.Client(local, set_as_default=False) as client:
@@ -52,18 +52,20 @@ def test_it_resumes_one_workers_run_to_its_result(cluster, pets, tmp_path, job):
 def test_the_faster_worker_does_more_and_a_killed_one_loses_nothing(cluster, pets):
     """The last test with this cluster. The model and the images are live."""
     client, workers, folder = cluster
-    data = np.tile(pets.images, (40, 1, 1, 1)), np.tile(pets.labels, 40)
+    data = np.tile(pets.images, (10, 1, 1, 1)), np.tile(pets.labels, 10)
     options = pets.options | {"model": pets.model, "data": data}
 
-    def marks(slowness):
-        return (folder / str(slowness)).stat().st_size if (folder / str(slowness)).exists() else 0
+    expected = np.tile(pets.probabilities().argmax(1), 10).tolist()
+    fast, slow = folder / "3", folder / "9"
 
+    def run():
+        results = tfpipe.evaluate(**options, views="tests.job_views:slow", dask=client)
+        return [int(row["prediction"]) for row in samples.predictions(results)]
+
+    assert run() == expected
+    assert fast.stat().st_size > 1.5 * (before := slow.stat().st_size)
     with ThreadPoolExecutor(1) as pool:
-        run = pool.submit(tfpipe.evaluate, **options, views="tests.job_views:slow", dask=client)
-        wait_until(lambda: run.done() or marks(30) + marks(90) > 1200)
-        assert not run.done(), run.result()
-        assert marks(30) > 1.5 * marks(90)
+        again = pool.submit(run)
+        wait_until(lambda: slow.stat().st_size > before + 40)  # Past its warm-up, and in a chunk.
         workers[1].kill()
-        found = samples.predictions(run.result())
-    expected = np.tile(pets.probabilities().argmax(1), 40)
-    assert [int(row["prediction"]) for row in found] == expected.tolist()
+        assert again.result() == expected

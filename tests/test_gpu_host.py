@@ -157,7 +157,11 @@ def test_only_classes_of_a_segmentation_are_copied(pets, monkeypatch):
     monkeypatch.setattr(Scorer, "score", counted)
     model = keras.Sequential([keras.Input((9, 13, 3)), keras.layers.Softmax()])
     results = tfpipe.evaluate(
-        model, (pets.images, pets.images.argmax(-1)), task="segmentation", views="identity"
+        model,
+        (pets.images, pets.images.argmax(-1)),
+        task="segmentation",
+        views="identity",
+        precision="float32",
     )
     assert (results.metrics["mean_iou"], set(copied)) == (1, {1})
 

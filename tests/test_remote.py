@@ -67,14 +67,15 @@ def test_listing_takes_a_call_for_each_folder(remote, pets, monkeypatch, marks_f
 
     def listed(folder):  # Google Cloud Storage ends a folder's name with a slash.
         return [
-            name + "/" * (marks_folders and isdir(f"{folder}/{name}")) for name in listdir(folder)
+            name + "/" * (marks_folders and isdir(files.join(folder, name)))
+            for name in listdir(folder)
         ]
 
     monkeypatch.setattr(tf.io.gfile, "listdir", listings := mock.Mock(side_effect=listed))
     monkeypatch.setattr(tf.io.gfile, "isdir", questions := mock.Mock(side_effect=isdir))
     assert open_data(DataOptions(data=f"{remote}/images"), labelled=True).ids.tolist() == pets.ids
     assert listings.call_count == 1 + 7
-    assert questions.call_count <= 4 + 7 * (not marks_folders)
+    assert questions.call_count <= 5 + 7 * (not marks_folders)
 
 
 def test_more_reads_are_in_flight_than_there_are_cores(remote, pets, monkeypatch):

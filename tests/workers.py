@@ -39,7 +39,7 @@ class Workers:
     def outcome(self, rank):
         """The exit status, standard output and standard error."""
         replies = self.processes[rank].stdout  # Unbuffered, or `select` would miss a line.
-        assert select.select([replies], [], [], 240)[0], f"worker {rank} hangs"
+        assert select.select([replies], [], [], 90)[0], f"worker {rank} hangs"
         return json.loads(replies.readline())
 
     def run(self, flags, own=None, command="evaluate"):
@@ -53,7 +53,7 @@ class Workers:
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 240
+    deadline = time.monotonic() + 90
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)

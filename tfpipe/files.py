@@ -92,7 +92,7 @@ def entries(folder: str) -> list[tuple[str, bool]]:
 
 
 def _remote_entries(folder: str) -> list[tuple[str, bool]]:
-    """Google Cloud Storage ends a folder's name with a slash. Elsewhere, a name may have to be asked."""
+    """Google Cloud Storage ends a folder's name with a slash. Elsewhere, one may have to ask."""
     with _as_os_errors():
         listed = [name for name in _gfile().listdir(folder) if name.strip("/")]
     kinds = {name.strip("/"): name.endswith("/") for name in sorted(listed)}
@@ -176,7 +176,7 @@ def reading_text(path: str) -> Iterator[IO[str]]:
 
 @contextlib.contextmanager
 def as_local(path: str) -> Iterator[str]:
-    """A local path with the file's or folder's content, for libraries that open files themselves."""
+    """A local path with the file's or folder's content, for libraries that need one."""
     if not is_remote(path):
         yield path
         return
@@ -239,7 +239,7 @@ def writing(path: str) -> Iterator[IO[bytes]]:
 
 
 def _upload(local: str, path: str) -> None:
-    """An object store needs no folders, and refuses to make one for a role that only has objects."""
+    """An object store needs no folders, and refuses them to a role that only has objects."""
     try:
         with _as_os_errors():
             _gfile().copy(local, path, overwrite=True)

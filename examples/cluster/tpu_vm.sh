@@ -1,7 +1,7 @@
 #!/bin/bash
 # examples/cluster/tpu_vm.sh --flagfile=my.flags --output_dir=gs://BUCKET/run
 #
-# Run it in a checkout of tfpipe on a single-host TPU VM, after: pip install '.[tpu]'
+# Run it on a single-host TPU VM. docs/cluster.md says how to install TensorFlow's TPU build.
 # An output folder in a bucket outlives a preempted VM, so the same command resumes on the next.
 set -euo pipefail
 

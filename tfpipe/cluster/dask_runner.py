@@ -62,7 +62,7 @@ def dask_runner(local: Runner, command: str, options: EvaluateOptions) -> Iterat
             client = stack.enter_context(distributed.Client(given, set_as_default=False))
         try:
             client.wait_for_workers(1, timeout)
-            # A task, which Dask can run again, and not scattered data, which a lost worker takes along.
+            # As a task, which Dask can run again. Scattered data would be lost with its worker.
             sent = client.submit(copy.copy, job, pure=False)
             yield _DaskRunner(local, client, sent, timeout)
         except (distributed.KilledWorker, futures.CancelledError, TimeoutError) as error:
@@ -106,7 +106,7 @@ class _DaskRunner(Runner):
     def scores(
         self, indices: np.ndarray, clock: Clock, attend: Callable[[], None]
     ) -> Generator[Scores]:
-        """Each free thread gets the next chunk. Chunks shrink at the end, so that all end together."""
+        """Each free thread gets the next chunk. The last are small, so that all end together."""
         running: list[Any] = []
         clock.started, size = time.perf_counter(), _FIRST_CHUNK
         try:

@@ -4,7 +4,6 @@ A job goes in rounds: every worker hands in a value, and the chief's decision go
 """
 
 import contextlib
-import dataclasses
 import math
 import threading
 import time
@@ -181,6 +180,6 @@ def on_the_chief(options: EvaluateOptions, work: Callable[[], Results]) -> Resul
         def decide(everyone: list[Any]) -> tuple[str, dict[str, Any]]:
             for name, settings in zip(cluster.names, everyone, strict=True):
                 check_same_work(everyone[0], settings, name)
-            return dataclasses.astuple(work())
+            return (results := work()).output_dir, results.summary
 
         return Results(*cluster.agree({"settings": digest_of(options.recorded())}, decide))

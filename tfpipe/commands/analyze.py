@@ -12,6 +12,7 @@ from tfpipe.analysis import policy_files
 from tfpipe.analysis.analysed_run import reopen_source
 from tfpipe.analysis.figures import find
 from tfpipe.analysis.pool import open_pool
+from tfpipe.cluster.workers import on_the_chief
 from tfpipe.commands.evaluation import run_evaluation
 from tfpipe.config.commands import AnalyzeOptions
 from tfpipe.config.model_names import expand
@@ -27,13 +28,16 @@ from tfpipe.store.view_outputs import ViewOutputs, open_outputs
 _COMMAND = "analyze"
 
 
-def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results:
+def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results | None:
     """Measures each view of a pool, searches it for a policy, and writes that as a flagfile.
 
     Args:
         model, data: As in `evaluate`, which then scores the pool. Or neither, and `run`.
         **keywords: `run`, the folder of an evaluation with `save_outputs`; `max_views`;
             `held_out`; and those of `evaluate`.
+
+    Returns:
+        The results; or None from a `shard` that leaves the rest of the pool to others.
 
     Raises:
         InputError: The options, model, data or saved outputs are wrong.
@@ -42,18 +46,25 @@ def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results:
     if path := options.output.output_dir:  # Now, and not after the model's pass.
         may_be_own = bool(options.search.run) or files.exists(files.join(path, "pool"))
         _has_work(_folder(options, path, "", overwrite=may_be_own), options)
-    with open_outputs(options.search.run or _score_pool(options)) as saved:
-        return _analyse(saved, options)
+    if not (run := options.search.run or _score_pool(options)):
+        return None
+
+    def analyse() -> Results:
+        with open_outputs(run) as saved:
+            return _analyse(saved, options)
+
+    return on_the_chief(options, analyse)
 
 
-def _score_pool(options: AnalyzeOptions) -> str:
+def _score_pool(options: AnalyzeOptions) -> Any:
     if options.model.model is None:
         raise InputError("Give run, a folder with saved outputs, or a model and data.")
     if len(expand(options.model.model)) * len(expand(options.model.weights)) > 1:
         raise InputError("analyze takes one model at a time.")
     inside = options.output.output_dir and files.join(options.output.output_dir, "pool")
     # --overwrite lets another pool go, and keeps this one.
-    return run_evaluation(options.for_pool(inside), labelled=True, repeat=False).output_dir
+    pool = run_evaluation(options.for_pool(inside), labelled=True, repeat=False)
+    return pool and pool.output_dir
 
 
 def _folder(

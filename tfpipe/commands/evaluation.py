@@ -30,7 +30,7 @@ from tfpipe.views.custom import UNCHECKED
 
 
 def run_evaluation(options: EvaluateOptions, *, labelled: bool, repeat: bool) -> Results | None:
-    """With `repeat`, a finished run is scored again. None for a shard that leaves work to others."""
+    """With `repeat`, a finished run is scored again. None if a shard leaves work to others."""
     began, command = time.perf_counter(), "evaluate" if labelled else "predict"
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(join_cluster(options))

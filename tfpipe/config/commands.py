@@ -150,7 +150,7 @@ class AnalyzeOptions(EvaluateOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.search.run:
-            own = {"seed", *SearchOptions.declared(), *OutputOptions.declared()}
+            own = {"seed", "worker_timeout", *SearchOptions.declared(), *OutputOptions.declared()}
             for name in self.changed().keys() - own:
                 raise InputError(f"--run reads saved outputs, so --{name} does not apply.")
             return

@@ -163,8 +163,8 @@ def _why_no_gpu() -> str:
     if not tf.test.is_built_with_cuda():
         return "this TensorFlow is built without CUDA. Install tfpipe with its `cuda` extra."
     return (
-        "TensorFlow cannot load CUDA's libraries, or use its driver. Install tfpipe with its `cuda` "
-        "extra; TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's own reason."
+        "TensorFlow cannot load CUDA's libraries, or use its driver. Install tfpipe with its "
+        "`cuda` extra; TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's own reason."
     )
 
 

@@ -74,9 +74,7 @@ def _batch_size(plan: Plan, options: RunOptions, devices: Devices, note: Note) -
     if not (most := MOST_VALUES // (peak * views)):
         raise InputError(_TOO_LARGE)
     if size > most:
-        note(
-            f"A {devices.kind} cannot index the tensors of {size} images, so the batch size is {most}."
-        )
+        note(f"A {devices.kind} cannot index so large a batch, so its size is now {most}.")
     return min(size, most)
 
 
