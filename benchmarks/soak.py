@@ -22,7 +22,7 @@ SIGNALS = [signal.SIGKILL] * 3 + [signal.SIGTERM, signal.SIGINT]
 
 def soak(flags, folder, *, kills, seed=0, most_workers=2):
     """Yields a line about each trial. Raises if any result differs."""
-    flags = [*flags, "--precision=float32", "--save_every=0.1"]
+    flags = [*flags, "--precision=float32", "--save_every=0.1", "--worker_timeout=20"]
     draws, whole = random.Random(seed), folder / "whole"
     job = _start(flags, whole, 1)
     began = time.monotonic()

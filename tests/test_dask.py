@@ -63,7 +63,8 @@ def test_the_faster_worker_does_more_and_a_killed_one_loses_nothing(cluster, pet
         return [int(row["prediction"]) for row in samples.predictions(results)]
 
     assert run() == expected
-    assert fast.stat().st_size > 1.5 * (before := slow.stat().st_size)
+    before = slow.stat().st_size
+    assert fast.stat().st_size > 1.5 * before
     with ThreadPoolExecutor(1) as pool:
         again = pool.submit(run)
         wait_until(lambda: slow.stat().st_size > before + 40)  # Past its warm-up, and in a chunk.
