@@ -90,6 +90,19 @@ def test_mixed_precision_narrows_all_products_but_the_last(model):
     np.testing.assert_allclose(run(mixed), model(IMAGES), atol=0.1)
 
 
+def test_a_decoders_largest_tensors_stay_in_16_bits():
+    images = keras.Input((9, 13, 3))
+    skip = layers.Conv2D(4, 2, activation="relu")(images)
+    small = layers.Conv2D(4, 3, padding="same")(layers.MaxPooling2D()(skip))
+    joined = layers.Concatenate()([layers.UpSampling2D()(small), skip])
+    model = keras.Model(images, layers.Conv2D(2, 1)(layers.Conv2D(4, 1)(joined)))
+    mixed = to_mixed(fuse(frozen(model)), tf.bfloat16)
+    types = {node.attr["T"].type for node in mixed.nodes.values() if node.op == "ConcatV2"}
+    assert types - {tf.int32.as_datatype_enum} == {tf.bfloat16.as_datatype_enum}
+    for jit in (False, True):
+        np.testing.assert_allclose(run(mixed, jit), model(IMAGES), atol=0.1)
+
+
 def test_the_digest_follows_the_weights_and_not_the_names():
     model, twin = small_model(5), small_model(5)
     assert frozen(twin).digest() == frozen(model).digest()

@@ -17,7 +17,7 @@ _PRODUCTS = {
 _FOLLOWERS: dict[str, int | None] = {
     **dict.fromkeys(["Relu", "Relu6", "LeakyRelu", "Elu", "Sigmoid", "Tanh", "Identity"], 1),
     **dict.fromkeys(["MaxPool", "Pad", "Reshape", "Transpose", "Squeeze", "ExpandDims"], 1),
-    **dict.fromkeys(["Shape", "StridedSlice"], 1),
+    **dict.fromkeys(["Shape", "StridedSlice", "Tile"], 1),
     **dict.fromkeys(["BiasAdd", "AddV2", "Mul"], 2),
     "ConcatV2": None,
 }
