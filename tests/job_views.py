@@ -25,3 +25,8 @@ def slow(image):
         with open(marks, "a") as file:
             file.write(".")
     return image
+
+
+def dimmed(image):
+    """Depends on what no digest of its code sees."""
+    return image // int(os.environ.get("DIMNESS", 2))

@@ -61,7 +61,9 @@ def test_a_step_inside_an_interactive_shell_is_a_job_and_the_shell_is_not(output
     done = subprocess.run(
         [sys.executable, "-c", script],
         env=SRUN | {"SLURM_PTY_PORT": "1", "PYTHONPATH": str(ROOT)},
-        stdout=subprocess.DEVNULL if output == "null" else subprocess.PIPE,
+        stdin=subprocess.DEVNULL if output == "null" else subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
         pass_fds=[follower],
         start_new_session=output != "terminal",
     )

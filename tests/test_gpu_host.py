@@ -19,7 +19,7 @@ from tfpipe.engine.devices import Devices, OnDevice
 from tfpipe.engine.plan import make_plan
 from tfpipe.engine.scorer import Scorer
 from tfpipe.report import verdict
-from tfpipe.training import job
+from tfpipe.training import job, trainer
 
 GPU = Devices("GPU", whole_step_xla=True)
 AUTOTUNING = "Failed to determine best cudnn convolution algorithm. Original error: "
@@ -167,10 +167,18 @@ def test_only_classes_of_a_segmentation_are_copied(pets, monkeypatch):
 
 
 @pytest.mark.usefixtures("on_a_gpu")
-def test_a_training_that_xla_cannot_compile_runs_without_it():
+def test_a_training_that_xla_cannot_compile_runs_without_it(monkeypatch):
+    asked, fallback = [], trainer.with_xla_fallback
+
+    def watched(compile_, jit):
+        return fallback(lambda jit: asked.append(jit) or compile_(jit), jit=jit)
+
+    monkeypatch.setattr(trainer, "with_xla_fallback", watched)
+
     def build():
         odd = keras.layers.RandomRotation(0.1), keras.layers.Resizing(2, 2, "bicubic")
         return samples.tiny_model(*odd, keras.layers.Flatten(), keras.layers.Dense(2))
 
     samples.tiny_project()
     assert len(samples.run_into("out", "study", model=build).trainings) == 2
+    assert asked == [True, False]

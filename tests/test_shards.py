@@ -11,11 +11,13 @@ import pytest
 import tfpipe
 from tests import jobs
 from tests.jobs import as_flags, assert_same_results
+from tfpipe import files
 from tfpipe.cli.main import execute
-from tfpipe.cluster.shards import turn_to_publish
+from tfpipe.cluster.turn import turn_in
 from tfpipe.engine.devices import Devices
 from tfpipe.errors import InputError
-from tfpipe.store.run_folder import Claim, RunFolder
+from tfpipe.store.progress import ProgressWriter
+from tfpipe.store.run_folder import RunFolder
 
 
 @pytest.mark.parametrize(("job", "order"), [("models", [1, 0]), ("segmentation", [2, 0, 2, 1])])
@@ -52,23 +54,81 @@ def test_shards_on_unlike_machines_are_never_mixed(pets):
     shard("a", "0/2", "float32")
     assert shard("a", "1/2", "bfloat16").precision == "float32"
     shard("b", "0/2", "bfloat16")
-    with pytest.raises(InputError, match="Run all with --precision=float32"):
+    with pytest.raises(InputError, match="Run all again with --precision=float32 --overwrite"):
         shard("b", "1/2", "float32")
+    advised = pets.options | {"views": "identity", "output_dir": "b", "overwrite": True}
+    assert tfpipe.evaluate(**advised, shard="1/2") is None
+    assert tfpipe.evaluate(**advised, shard="0/2").precision == "float32"
 
 
-def test_one_shard_at_a_time_has_the_turn_and_a_killed_one_loses_it(tmp_path):
-    folder, inside = RunFolder(str(tmp_path), Claim("f" * 64)), threading.Lock()
+def test_what_shards_have_repeated_is_kept_by_a_look_and_by_a_whole_run(pets):
+    options = pets.options | {"views": "identity", "output_dir": "out"}
+    first = tfpipe.evaluate(**options)
+    assert tfpipe.evaluate(**options, shard="0/2", overwrite=True) is None
+    assert tfpipe.evaluate(**options) == first
+    again = tfpipe.evaluate(**options, overwrite=True)
+    assert (again.notes, again.metrics) == (
+        ["Resuming: 30 images are scored already."],
+        first.metrics,
+    )
+    assert not Path("out/parts").exists()
+
+
+def test_a_view_that_acts_otherwise_is_refused_or_starts_all_again(pets, monkeypatch):
+    options = pets.options | {"views": "tests.job_views:dimmed", "output_dir": "out"}
+    assert tfpipe.evaluate(**options, shard="0/2") is None
+    monkeypatch.setenv("DIMNESS", "3")
+    with pytest.raises(InputError, match="not what other shards had"):
+        tfpipe.evaluate(**options, shard="1/2")
+    assert tfpipe.evaluate(**options, shard="1/2", overwrite=True) is None
+    assert tfpipe.evaluate(**options, shard="0/2").examples == 60
+
+
+def test_a_repeat_that_loses_its_progress_does_not_show_the_kept_results(pets, monkeypatch):
+    options = pets.options | {"views": "tests.job_views:dimmed", "output_dir": "out"}
+    first = tfpipe.evaluate(**options)
+    monkeypatch.setattr(ProgressWriter, "_write", lambda *_: None)
+    with pytest.raises(InputError, match="Progress went missing"):
+        tfpipe.evaluate(**options)
+    assert tfpipe.Results.load("out") == first
+
+
+def test_shards_that_run_together_publish_and_analyse_once(pets):
+    def shard(number):
+        pool = pets.options | {"views": "flip", "output_dir": "out", "shard": (number, 3)}
+        return tfpipe.analyze(**pool)
+
+    real = RunFolder.publish
+    with (
+        mock.patch.object(RunFolder, "publish", autospec=True, side_effect=real) as publish,
+        ThreadPoolExecutor(3) as threads,
+    ):
+        found = list(filter(None, threads.map(shard, range(3))))
+    assert found == [tfpipe.Results.load("out")] * len(found) != []
+    assert [call.args[0].claim.command for call in publish.mock_calls] == ["evaluate", "analyze"]
+
+
+def test_a_shard_under_srun_prints_whatever_its_rank(pets, monkeypatch, capsys):
+    for name, value in {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1"}.items():
+        monkeypatch.setenv(name, value)
+    assert execute(["evaluate", *pets.flags, "--views=identity", "--shard=0/1"]) == 0
+    assert "Results are in" in capsys.readouterr().out
+
+
+def test_one_shard_at_a_time_has_the_turn_on_a_slow_store(tmp_path, monkeypatch):
+    inside, entries = threading.Lock(), files.entries
+    monkeypatch.setattr(files, "entries", lambda folder: time.sleep(0.02) or entries(folder))
+    (tmp_path / ".tfpipe-turn-killed.json").write_text('"its last beat"')
 
     def publish(number):
-        with turn_to_publish(folder, (number, 4), 60):
+        with turn_in(str(tmp_path), number, 1):
             assert inside.acquire(blocking=False)
-            time.sleep(0.05)
+            time.sleep(0.01 if number else 1.5)  # Even for longer than the timeout.
             inside.release()
 
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(publish, range(4)))
-    with turn_to_publish(folder, (0, 4), 60), turn_to_publish(folder, (1, 4), 0):
-        assert len(list(Path(folder.progress).iterdir())) == 2
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(publish, range(16)))
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("shard", ["2/2", "1", "-1/2", "a/b", "/4"])

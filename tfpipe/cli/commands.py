@@ -25,34 +25,34 @@ class Command:
     options: type[CommandOptions]
     # Flags that are needed. Where an entry has several, one of them is.
     required: tuple[str, ...]
-    # Prints what the function returned, and gives the number of unreadable images.
-    conclude: Callable[[Any], int]
+    # Prints what the function returned, given these flags, and counts the unreadable images.
+    conclude: Callable[[Any, dict[str, Any]], int]
     # Whether, given these flags, it is mostly the engine's loop, which runs a step on each core.
     is_scoring: Callable[[dict[str, Any]], bool] = lambda keywords: False
 
 
-def _results(report: str) -> Callable[[Results | None], int]:
+def _results(report: str) -> Callable[[Results | None, dict[str, Any]], int]:
     """`report` names the module that shows them. It is imported late, to keep --help quick."""
 
-    def conclude(results: Results | None) -> int:
+    def conclude(results: Results | None, keywords: dict[str, Any]) -> int:
         if not results:  # A shard, which has said what is left.
             return 0
-        if is_chief():
+        if keywords.get("shard") or is_chief():
             importlib.import_module(f"tfpipe.report.{report}").show(results)
         return int(results.unreadable)
 
     return conclude
 
 
-def _path(what: str) -> Callable[[str], int]:
-    def conclude(path: str) -> int:
+def _path(what: str) -> Callable[[str, Any], int]:
+    def conclude(path: str, _: Any) -> int:
         say(f"{what} is in {path}")
         return 0
 
     return conclude
 
 
-def _packed(packed: Any) -> int:
+def _packed(packed: Any, _: Any) -> int:
     say(f"Packed {packed.images:,} images in {len(packed.shards):,} shard(s).")
     if packed.unreadable:
         say(

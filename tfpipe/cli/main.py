@@ -52,5 +52,5 @@ def _dispatch(arguments: Sequence[str]) -> int:
         if not any(map(keywords.get, either)):
             raise InputError(f"--{' or --'.join(either)} is missing. --help lists the flags.")
     process.start_tensorflow(one_thread_a_step=command.is_scoring(keywords))
-    unreadable = command.conclude(getattr(tfpipe, name.replace("-", "_"))(**keywords))
+    unreadable = command.conclude(getattr(tfpipe, name.replace("-", "_"))(**keywords), keywords)
     return 3 if unreadable > keywords.get("max_unreadable", 0) else 0

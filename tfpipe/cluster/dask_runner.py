@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 
 from tfpipe.config.commands import EvaluateOptions
+from tfpipe.engine.behaviour import Behaviour, behaviour_of, check_same_behaviour
+from tfpipe.engine.devices import share_gpus
 from tfpipe.engine.loop import Clock
 from tfpipe.engine.plan import fingerprint_of, make_plan
 from tfpipe.engine.runner import Runner
@@ -39,6 +41,7 @@ class _Job(types.SimpleNamespace):
     command: str
     keywords: dict[str, Any]
     parts: dict[str, str]
+    behaviour: Behaviour
 
 
 @contextlib.contextmanager
@@ -50,11 +53,13 @@ def dask_runner(local: Runner, command: str, options: EvaluateOptions) -> Iterat
     given, timeout = options.cluster.dask, options.cluster.worker_timeout
     # Paths are made absolute, as the workers run in other folders.
     anchored = {name: value for name, value in options.recorded().items() if value is not None}
+    own = fingerprint_of(command, options, {"data": local.plan})
     job = _Job(
         token=uuid.uuid4().hex,
         command=command,
         keywords=options.changed() | anchored | {"dask": None},
-        parts=fingerprint_of(command, options, {"data": local.plan}).parts,
+        parts=own.parts,
+        behaviour=behaviour_of(local.plan, own),
     )
     with contextlib.ExitStack() as stack:
         client = given
@@ -100,7 +105,7 @@ class _DaskRunner(Runner):
         for note in dict.fromkeys(note for *_, notes in found for note in notes):
             self.note(note)
         devices = [name for one, *_ in found for name in one.devices]
-        self._precision = precision, calibration.precision
+        self._precision = calibration.precision
         return dataclasses.replace(calibration, devices=devices, workers=len(found))
 
     def scores(
@@ -108,6 +113,8 @@ class _DaskRunner(Runner):
     ) -> Generator[Scores]:
         """Each free thread gets the next chunk. The last are small, so that all end together."""
         running: list[Any] = []
+        rates: dict[str, float] = {}
+        seconds = min(_CHUNK_SECONDS, self._timeout / 8)
         clock.started, size = time.perf_counter(), _FIRST_CHUNK
         try:
             while len(indices) or running:
@@ -116,13 +123,12 @@ class _DaskRunner(Runner):
                     count = min(size, max(len(indices) // (2 * threads), _FIRST_CHUNK))
                     chunk, indices = np.split(indices, [count])
                     running.append(
-                        self._client.submit(_score, self._job, *self._precision, chunk, pure=False)
+                        self._client.submit(_score, self._job, self._precision, chunk, pure=False)
                     )
                 for future in self._some_done(running, attend):
                     scored, unreadable, rate = future.result()
-                    size = int(
-                        np.clip(rate * min(_CHUNK_SECONDS, self._timeout / 8), 1, _MOST_IMAGES)
-                    )
+                    rates |= rate  # The slowest may get the next chunk.
+                    size = int(np.clip(min(rates.values()) * seconds, 1, _MOST_IMAGES))
                     self.unreadable |= unreadable
                     yield from scored
             clock.ended = time.perf_counter()
@@ -148,18 +154,25 @@ class _DaskRunner(Runner):
 # The rest runs on a worker, which keeps its last run's models ready.
 _ready: dict[Any, tuple[Runner, Calibration, list[str]]] = {}
 _preparing = threading.Lock()
+_WORKER = uuid.uuid4().hex
 
 
 def _prepared(job: _Job, precision: str | None) -> tuple[Runner, Calibration, list[str]]:
     with _preparing:
         if (job.token, precision) not in _ready:
             _ready.clear()
+            share_gpus(0, 1)
             options, notes = EvaluateOptions.of(job.keywords), list[str]()
             plan = make_plan(options, labelled=job.command == "evaluate")
-            parts = fingerprint_of(job.command, options, {"data": plan}).parts
-            check_same_work(job.parts, parts, f"The Dask worker on {socket.gethostname()}")
+            own = fingerprint_of(job.command, options, {"data": plan})
+            check_same_work(
+                job.parts, own.parts, who := f"The Dask worker on {socket.gethostname()}"
+            )
+            check_same_behaviour(job.behaviour, job.behaviour and behaviour_of(plan, own), who)
             runner = Runner(plan, options.run, notes.append)
-            _ready[job.token, precision] = runner, runner.warm_up(precision), notes
+            calibration = runner.warm_up(precision)
+            for one in (precision, calibration.precision):
+                _ready[job.token, one] = runner, calibration, notes
         return _ready[job.token, precision]
 
 
@@ -168,15 +181,15 @@ def _warm_up(job: _Job, precision: str | None) -> tuple[Calibration, list[Any], 
     return calibration, [model.outputs for model in runner.plan.pipeline.models], notes
 
 
-def _score(job: _Job, asked: str | None, agreed: str, indices: np.ndarray) -> Any:
-    """The scores, the reasons for the unreadable images, and the images a second."""
-    ready, calibration, _ = _prepared(job, asked)
+def _score(job: _Job, agreed: str, indices: np.ndarray) -> Any:
+    """The scores, the reasons for the unreadable images, and this worker's images a second."""
+    ready, calibration, _ = _prepared(job, agreed)
     if calibration.precision != agreed:
         raise InputError(
-            f"A Dask worker that came late cannot use {agreed}. Use --precision=float32."
+            f"A late Dask worker cannot use {agreed}. Use --precision=float32 --overwrite."
         )
     began, runner = time.perf_counter(), ready.for_plan(ready.plan)
     with contextlib.closing(runner.scores(indices, Clock(), lambda: None)) as results:
         scored = list(results)
     rate = len(indices) / (time.perf_counter() - began)
-    return [concatenate(scored)] if scored else [], runner.unreadable, rate
+    return [concatenate(scored)] if scored else [], runner.unreadable, {_WORKER: rate}

@@ -4,6 +4,7 @@ The chief reads all others' files, and they read the chief's. A file counts only
 reader's own random token, so nothing that an earlier attempt left is believed.
 """
 
+import contextlib
 import socket
 import threading
 import time
@@ -82,9 +83,11 @@ class Heartbeat:
 
     def _read(self, rank: int) -> str | None:
         """Returns the token in the worker's file."""
-        state, known = files.read_json(self._path(rank)) or {}, self.peers[rank]
+        state, known = dict[str, Any](), self.peers[rank]
+        with contextlib.suppress(OSError):  # That is silence, and must not cost this one's beat.
+            state = files.read_json(self._path(rank)) or {}
         if known and state and state["token"] != known["token"]:
-            self.lost.setdefault(rank, "has died, and was started again")
+            self.lost.setdefault(rank, "was started again, or another job has the same TF_CONFIG")
             return known["token"]
         if (
             state.get("seen", {}).get(str(self._spec.rank)) == self._state["token"]

@@ -63,10 +63,10 @@ def _from_slurm() -> ClusterSpec | None:
 
 
 def _is_in_pty_step() -> bool:
-    """A step that is started from that shell inherits its variables, but has pipes for output.
+    """A step that is started from that shell inherits its variables, but has pipes for streams.
 
     Of the tasks of `srun --pty` itself, the first has the terminal and the rest have /dev/null.
     """
     with contextlib.suppress(OSError), open("/dev/tty"):
         return True
-    return os.path.samestat(os.fstat(1), os.stat(os.devnull))
+    return all(os.path.samestat(os.fstat(one), os.stat(os.devnull)) for one in range(3))

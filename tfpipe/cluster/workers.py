@@ -151,6 +151,8 @@ def join_cluster(options: EvaluateOptions, *, has_work: bool = True) -> Iterator
 
     Workers that will all score divide the GPUs that they share.
     """
+    if options.cluster.shard or options.cluster.dask:
+        share_gpus(0, 1)  # Other shards, or a Dask worker, may be on this host.
     if options.cluster.shard or not (spec := read_cluster_spec()):
         yield Cluster()
         return

@@ -1,5 +1,6 @@
 """`tfpipe analyze`: which views are worth their cost, from one pass over a pool of them."""
 
+import contextlib
 import functools
 import itertools
 import time
@@ -12,6 +13,7 @@ from tfpipe.analysis import policy_files
 from tfpipe.analysis.analysed_run import reopen_source
 from tfpipe.analysis.figures import find
 from tfpipe.analysis.pool import open_pool
+from tfpipe.cluster.turn import turn_in
 from tfpipe.cluster.workers import on_the_chief
 from tfpipe.commands.evaluation import run_evaluation
 from tfpipe.config.commands import AnalyzeOptions
@@ -50,7 +52,10 @@ def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results | N
         return None
 
     def analyse() -> Results:
-        with open_outputs(run) as saved:
+        with contextlib.ExitStack() as stack:
+            saved = stack.enter_context(open_outputs(run))
+            if shard := options.cluster.shard:  # Several may find the pool complete.
+                stack.enter_context(turn_in(saved.folder, shard[0], options.cluster.worker_timeout))
             return _analyse(saved, options)
 
     return on_the_chief(options, analyse)

@@ -13,9 +13,11 @@ import tensorflow as tf
 
 from tfpipe.cluster import shards
 from tfpipe.cluster.dask_runner import dask_runner
+from tfpipe.cluster.turn import turn_in
 from tfpipe.cluster.workers import Cluster, join_cluster
 from tfpipe.commands.publish import Account, file_names, publish
 from tfpipe.config.commands import EvaluateOptions
+from tfpipe.engine.behaviour import behaviour_of, check_same_behaviour
 from tfpipe.engine.loop import Clock
 from tfpipe.engine.plan import fingerprint_of, make_plan
 from tfpipe.engine.runner import Runner
@@ -44,16 +46,20 @@ def run_evaluation(options: EvaluateOptions, *, labelled: bool, repeat: bool) ->
                 "Shards cannot tell that they have the same live function or data set."
             )
 
-        def same_work(everyone: list[dict[str, str]]) -> str:
-            for name, parts in zip(cluster.names, everyone, strict=True):
+        is_alone = len(cluster.names) == 1
+        behaviour = None if is_alone else cluster.watching(lambda: behaviour_of(plan, own))
+
+        def same_work(everyone: list[Any]) -> str:
+            for name, (parts, other) in zip(cluster.names, everyone, strict=True):
                 check_same_work(own.parts, parts, name)
+                check_same_behaviour(behaviour, other, name)
             return own.digest
 
         models = plan.pipeline.models
         folder = open_run_folder(
             options,
             command,
-            dataclasses.replace(own, digest=cluster.agree(own.parts, same_work)),
+            dataclasses.replace(own, digest=cluster.agree([own.parts, behaviour], same_work)),
             name=models[0].name if len(models) == 1 else f"{len(models)}-models",
             repeat=repeat or bool(options.run.profile_dir),
             inputs=plan.input_files,
@@ -97,37 +103,46 @@ class _Evaluation:
 
     def one_shard(self, number: int, count: int) -> Results | None:
         folder, runner, note = self.folder, self.runner, self.reporter.note
-        calibration = None
-        if self.has_work():
-            calibration, holder = self.warm_up(), folder.holder()
-            is_begun = holder and holder.fingerprint == folder.claim.fingerprint
-            if holder and is_begun and holder.precision != calibration.precision:
-                if holder.precision != "float32":
-                    raise InputError(
-                        f"Other shards were scored in {holder.precision}, and this one would be in "
-                        f"{calibration.precision}. Run all with --precision=float32."
-                    )
-                calibration = self.in_float32(calibration)
+        calibration = self.join_shards() if self.has_work() else None
         if not (calibration and self.has_work()):
             return Results(folder.path, folder.earlier_results(note))
-        if UNCHECKED in str(views := self.custom_views()):
-            raise InputError(
-                "A custom view draws its own random numbers, so shards cannot tell that theirs is "
-                "the same. Take them from a parameter `rng`."
-            )
-        folder.settle(calibration.precision, views)
         folder.take(note, as_shard=True)
         share = np.array_split(runner.plan.indices, count)[number]
         account = self.score(runner.remaining(folder, share), calibration)
         shards.save_account(folder, (number, count), account)
-        with shards.turn_to_publish(folder, (number, count), self.options.cluster.worker_timeout):
-            if not (lacking := runner.lacking(runner.saved(folder, account["parts"]))):
-                return Results(folder.path, self.publish(shards.accounts(folder) or [account]))
+        if not (lacking := runner.lacking(runner.saved(folder, account["parts"]))):
+            with turn_in(folder.path, number, self.options.cluster.worker_timeout):
+                if not folder.is_outrun():
+                    return Results(folder.path, self.publish(shards.accounts(folder) or [account]))
         folder.check_still_ours()
         if folder.is_outrun():
             return Results(folder.path, folder.close())
         note(f"Shard {number}/{count} is scored. {folder.path} lacks {lacking:,} images of others.")
         return None
+
+    def join_shards(self) -> Calibration:
+        """Settles the claim. Raises if it cannot be that of the shards that have begun."""
+        calibration, folder = self.warm_up(), self.folder
+        if UNCHECKED in str(views := self.custom_views()):
+            raise InputError(
+                "A custom view draws its own random numbers, so shards cannot tell that theirs is "
+                "the same. Take them from a parameter `rng`."
+            )
+        if begun := folder.under_way():
+            if begun.precision == "float32":
+                calibration = self.in_float32(calibration)
+            if begun.precision != calibration.precision:
+                raise InputError(
+                    f"Other shards were scored in {begun.precision}, and this one would be in "
+                    f"{calibration.precision}. Run all again with --precision=float32 --overwrite."
+                )
+            if begun.custom_views != views and not folder.overwrite:
+                raise InputError(
+                    "A custom view's code or result is not what other shards had. If you changed "
+                    "it, run all again with --overwrite."
+                )
+        folder.settle(calibration.precision, views)
+        return calibration
 
     def has_work(self) -> bool:
         if profile := self.options.run.profile_dir:
@@ -182,6 +197,7 @@ class _Evaluation:
         with self.folder.unless_outrun():
             if not self.runner.lacking(saved) and len(saved.index):
                 publish(self.runner.plan, self.folder, saved, accounts, self.began, self.reporter)
+        self.folder.check_published()
         return self.folder.close()
 
 

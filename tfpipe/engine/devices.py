@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import re
+import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -37,11 +38,12 @@ class OnDevice:
         return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[: self.count]
 
     def __iter__(self) -> Iterator[tf.Tensor]:
-        """While a row is out, operations run on its GPU. A TPU would compile one for each size."""
+        """A row stays on its GPU. It leaves a TPU, which would compile for each mask's size."""
         places = [(part, row) for part in self.parts for row in range(len(part))]
         for part, row in places[: self.count]:
             with tf.device(part.device if "GPU" in part.device else "CPU:0"):
-                yield part[row]
+                one = part[row]
+            yield one
 
 
 def fetched(structure: Any) -> Any:
@@ -170,13 +172,13 @@ def _why_no_gpu() -> str:
 
 def visible_gpus() -> list[Any]:
     """Equal for workers that would take the same GPUs."""
-    return [nvidia_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")]
+    return [nvidia_gpus() or socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")]
 
 
 def share_gpus(place: int, sharers: int) -> None:
     """Takes this worker's part of the GPUs that several see. With too few, they share memory."""
     gpus = _gpus()
-    with contextlib.suppress(RuntimeError):  # TensorFlow has taken its GPUs already.
+    with contextlib.suppress(RuntimeError, ValueError):  # The program has set them up already.
         if gpus and sharers > 1:
             tf.config.set_visible_devices(gpus[place % len(gpus) :: sharers], "GPU")
         for gpu in gpus:
@@ -187,6 +189,12 @@ def is_out_of_memory(error: tf.errors.OpError) -> bool:
     """XLA and cuDNN report some as UNKNOWN or INTERNAL."""
     is_so = isinstance(error, tf.errors.ResourceExhaustedError)
     return is_so or bool(_OUT_OF_MEMORY.search(error.message))
+
+
+def failure_kind(error: Exception, *, on_a_cpu: bool) -> type[Exception]:
+    """A device's own failure is no wrong input: a retry may pass."""
+    is_internal = isinstance(error, tf.errors.InternalError | tf.errors.UnknownError)
+    return OSError if is_internal and not on_a_cpu else InputError
 
 
 def with_xla_fallback(

@@ -1,7 +1,8 @@
 """Compiles the step, and checks it against the model as written, in float32, on real images."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +11,7 @@ from tfpipe.config.layers import RunOptions
 from tfpipe.data.feed import Batch
 from tfpipe.data.host_views import Input
 from tfpipe.engine.adaptive import AdaptiveScorer, audit_sample
-from tfpipe.engine.devices import MOST_VALUES, Devices, is_out_of_memory
+from tfpipe.engine.devices import MOST_VALUES, Devices, failure_kind, is_out_of_memory
 from tfpipe.engine.plan import Pipeline, Plan
 from tfpipe.engine.scorer import Scorer
 from tfpipe.engine.step import Step
@@ -40,7 +41,7 @@ class Calibration:
 def warm_up(
     plan: Plan, options: RunOptions, devices: Devices, note: Note
 ) -> tuple[Scorer, Calibration]:
-    probe, pipeline = _probe(plan), plan.pipeline
+    probe, pipeline = probe_of(plan), plan.pipeline
     _check_pixel_scale(pipeline, probe["inputs"][0])
     size, jit = _batch_size(plan, options, devices, note), True
     while True:
@@ -58,8 +59,7 @@ def warm_up(
                 views = ", ".join(_customs(pipeline)) or "the views"
                 note(f"XLA cannot compile {views}, so the views run without it.")
             else:
-                is_the_device = isinstance(error, tf.errors.InternalError | tf.errors.UnknownError)
-                kind = OSError if is_the_device and devices.kind != "CPU" else InputError
+                kind = failure_kind(error, on_a_cpu=devices.kind == "CPU")
                 raise kind(f"The model or a view cannot run here: {brief(error)}") from error
 
 
@@ -154,10 +154,10 @@ def custom_views_digest(plan: Plan, customs: Sequence[Custom]) -> str | None:
     if all(step.function for step in customs) or plan.source.is_stream:
         return None
     plain = [Input(plan.pipeline.models[0].canvas)]
-    return behaviour_digest(customs, _probe(plan, plain)["inputs"][0])
+    return behaviour_digest(customs, probe_of(plan, plain)["inputs"][0])
 
 
-def _probe(plan: Plan, inputs: Sequence[Input] = ()) -> Batch:
+def probe_of(plan: Plan, inputs: Sequence[Input] = ()) -> Batch:
     """The same few images whatever the batch size or worker, so that all decide alike."""
     count = int(np.clip(2**18 // plan.pipeline.view_pixels, 4, 32))
     spread = plan.indices[:: max(1, len(plan.indices) // count)][:count]
@@ -183,18 +183,28 @@ def _check_pixel_scale(pipeline: Pipeline, pixels: np.ndarray) -> None:
     pixel_scale.check_colour_steps(pipeline.policy.steps, pixels)
 
 
+def first_outputs(step: Step) -> Callable[[Batch], list[list[np.ndarray]]]:
+    """Each model's outputs for four images. They go one by one, as more may not fit a device."""
+    traced = tf.function(step.outputs, autograph=False)
+
+    def outputs(probe: Batch) -> Any:
+        images = (take(probe, slice(at, at + 1)) for at in range(len(probe["index"][:4])))
+        found = [traced(tf.nest.map_structure(tf.constant, image)) for image in images]
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *found)
+
+    return outputs
+
+
 def settle_outputs(step: Step, probe: Batch) -> None:
     """Tells logits from probabilities by their values, where nothing else has shown it."""
     models, scoring = step.pipeline.models, step.pipeline.task.scoring
     if not scoring.has_probabilities or all(model.are_outputs_evident for model in models):
         return
-    first = tf.nest.map_structure(tf.constant, take(probe, slice(4)))
-    everyone = tf.function(step.outputs, autograph=False)(first)
-    for model, outputs in zip(models, everyone, strict=True):
+    for model, outputs in zip(models, first_outputs(step)(probe), strict=True):
         is_in_range = all(np.min(one) >= 0 and np.max(one) <= 1.001 for one in outputs)
         if model.outputs == "probabilities" and not is_in_range:
             raise InputError(
                 f"{model.name} gives values outside 0 to 1: they are not probabilities."
             )
-        look_so = all(scoring.look_like_probabilities(one.numpy()) for one in outputs)
+        look_so = all(scoring.look_like_probabilities(one) for one in outputs)
         model.outputs = model.outputs or ("probabilities" if look_so else "logits")

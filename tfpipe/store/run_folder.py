@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from tfpipe import files
 from tfpipe.config.commands import EvaluateOptions
@@ -127,7 +127,18 @@ class RunFolder:
 
     def earlier_results(self, note: Note) -> dict[str, Any]:
         note("This run has finished before. --overwrite would run it again.")
-        return self.close()
+        results = self.finished()
+        return results if results and self._shards_repeat(results) else self.close()
+
+    def under_way(self) -> Claim | None:
+        """The claim under which this run has begun, unless it has ended too."""
+        holder, results = self.holder(), self.finished()
+        is_own = holder and holder.fingerprint == self.claim.fingerprint
+        return holder if is_own and (not results or self._shards_repeat(results)) else None
+
+    def _shards_repeat(self, results: dict[str, Any]) -> bool:
+        """Else any progress beside these results is what they were made from."""
+        return _repeat_mark(results) in map(os.path.basename, _progress_files(self.path))
 
     def take(self, note: Note, *, as_shard: bool = False) -> None:
         """Goes on from this run's progress, or else removes the earlier run.
@@ -137,22 +148,28 @@ class RunFolder:
         holder, claim, results = self.holder(), self.claim, self.finished()
         # A repeat that nobody asked for must not cost the results, if it is stopped.
         self._kept = None if self.overwrite and not as_shard else results
-        is_resumed = holder and holder.fingerprint == claim.fingerprint and results == self._kept
-        if is_resumed and holder == claim:
-            return
+        is_own = holder and holder.fingerprint == claim.fingerprint
+        is_resumed = is_own and (results == self._kept or bool(self.under_way()))
+        if not (is_resumed and holder == claim and results == self._kept):
+            self._replace_claim(holder if is_resumed else None, note, as_shard)
+        if as_shard and results:
+            files.write(files.join(self.progress, _repeat_mark(results)), b"")
+
+    def _replace_claim(self, resumed: Claim | None, note: Note, as_shard: bool) -> None:
+        claim = self.claim
         self._files.note = note
         if not self._kept:
             self._files.remove_earlier(first=RESULTS, spare=[TRAINED_MODEL])
-        if not (holder and is_resumed and _progress_files(self.path)):
+        if not (resumed and _progress_files(self.path)):
             self._remove_progress(spare=self.progress if as_shard else None)
-        elif holder.precision != claim.precision:
-            note(f"The progress in {holder.precision} is not used for {claim.precision}.")
+        elif resumed.precision != claim.precision:
+            note(f"The progress in {resumed.precision} is not used for {claim.precision}.")
         elif UNCHECKED in str(claim.custom_views):
             note(
                 "A custom view draws its own random numbers, so the run starts again. "
                 "It would resume if it took them from a parameter `rng`."
             )
-        else:
+        elif resumed != claim:
             note("A custom view has changed, so the saved progress is not used.")
         content = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(claim)}
         files.write_json(self._files.file(_CLAIM), content)
@@ -208,11 +225,19 @@ class RunFolder:
             files.remove(self._files.file(RESULTS), up_to=self.path)
         self.check_still_ours()
 
+    def check_published(self) -> None:
+        """The results that a repeat kept must not pass for its own."""
+        if not (self._files.has_written or self.is_outrun()):
+            self._raise_lost()
+
+    def _raise_lost(self) -> NoReturn:
+        self.check_still_ours()
+        raise InputError(f"Progress went missing from {self.path}. Run the same command again.")
+
     def close(self) -> dict[str, Any]:
         """The finished run's results. Its progress has no more use."""
         if not (results := self.finished()):
-            self.check_still_ours()
-            raise InputError(f"Progress went missing from {self.path}. Run the same command again.")
+            self._raise_lost()
         self._remove_progress()
         self._files.remove_drafts()
         return results
@@ -262,6 +287,10 @@ def own_files(folder: str, names: Iterable[str]) -> set[str]:
         return set()
     of_a_run = [_CLAIM, *_progress_files(folder)] if _read_claim(folder) else []
     return recorded_files(folder).union(of_a_run, (name for name in marked if name[0] == "."))
+
+
+def _repeat_mark(results: dict[str, Any]) -> str:
+    return f"repeat-{digest_of(results)[:32]}.json"
 
 
 def _read_claim(folder: str) -> Claim | None:

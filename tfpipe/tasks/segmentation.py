@@ -60,7 +60,9 @@ class _Scoring(Scoring):
             index = shared["index"][row]
             mask = shared["label"][row] if "label" in shared else _true_mask(source, index)
             size = mask.shape if mask is not None else _own_size(source, index)
-            classes = _classes_at(size or tuple(probabilities.shape[:2]), probabilities)
+            values = tf.convert_to_tensor(probabilities)
+            with tf.device(values.device):
+                classes = _classes_at(size or tuple(values.shape[:2]), values)
             if with_file:
                 contents.append(masks.encode_mask(classes, self.task.outputs))
             counts = self._count(classes, classes if mask is None else mask, source.name_of(index))

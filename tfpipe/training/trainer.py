@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfpipe.config import model_names
 from tfpipe.config.training import TrainingCommandOptions, TrainingOptions
-from tfpipe.engine.devices import is_out_of_memory, with_xla_fallback
+from tfpipe.engine.devices import failure_kind, is_out_of_memory, with_xla_fallback
 from tfpipe.engine.plan import Pipeline
 from tfpipe.errors import InputError, brief
 from tfpipe.models.graph import trace_digest
@@ -54,6 +54,7 @@ class Trainer:
         self._optimizer = _optimizer(options.training)
         self._optimizer.build(self.keras_model.trainable_variables)
         self._variables = [*self.keras_model.variables, *self._optimizer.variables]
+        self._jit = jit
         # XLA has no kernel for some layers that act only in training, such as RandomRotation.
         self._step = with_xla_fallback(
             lambda jit: tf.function(self._descend, jit_compile=jit, autograph=False), jit=jit
@@ -145,7 +146,8 @@ class Trainer:
                     raise InputError(
                         "A batch does not fit in memory. Lower --batch_size."
                     ) from error
-                raise InputError(f"Cannot train {self._model.name}: {brief(error)}") from error
+                kind = failure_kind(error, on_a_cpu=not self._jit)
+                raise kind(f"Cannot train {self._model.name}: {brief(error)}") from error
             if not np.isfinite(loss):
                 raise InputError(
                     f"The loss is not finite at step {step + 1}. Lower --learning_rate, and check "

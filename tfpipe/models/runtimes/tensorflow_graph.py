@@ -25,10 +25,13 @@ class TensorFlowGraph:
         self._fixed_batch, self._channels = model.shape[0], model.image_shape[2]
         self._graphs: dict[Size, Graph] = {}
         self._output_shapes: dict[Size, list[int]] = {}
+        self._traces = []  # TensorFlow forgets a Python callback with the trace that made it.
         for size in sizes:
             function = _trace(model, size, output_name)
             self._graphs[size] = to_float32(_frozen(function, model.name))
             self._output_shapes[size] = _output_shape(function)
+            if self._graphs[size].calls_python():
+                self._traces.append(function)
 
     @property
     def output_shape(self) -> list[int]:

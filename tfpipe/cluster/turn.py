@@ -1,0 +1,69 @@
+"""A lock from files alone, as an object store has no exclusive create.
+
+It is Burns and Lamport's: each shard leaves a mark, and gives way to those with a lower name.
+"""
+
+import contextlib
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from tfpipe import files
+
+_PREFIX = ".tfpipe-turn-"
+_MOST_SECONDS_A_BEAT = 5.0
+
+
+@contextlib.contextmanager
+def turn_in(folder: str, shard: int, timeout: float) -> Iterator[None]:
+    """A mark that is not renewed within the timeout is that of a shard that was killed."""
+    own = f"{_PREFIX}{shard}.json"
+    seen: dict[str, tuple[Any, float]] = {}
+
+    def is_alive(name: str) -> bool:
+        mark, now = files.read_json(path := files.join(folder, name)), time.monotonic()
+        if name not in seen or seen[name][0] != mark:
+            seen[name] = mark, now
+        if is_stale := now - seen[name][1] > timeout:
+            files.remove(path, up_to=folder)
+        return not is_stale
+
+    def has_rival(*, lower: bool) -> bool:
+        marks = (name for name, _ in files.entries(folder) if name.startswith(_PREFIX))
+        return any(is_alive(name) for name in marks if name != own and (name < own) == lower)
+
+    while True:
+        while has_rival(lower=True):
+            time.sleep(0.1)
+        with _marked(folder, own, min(timeout / 8, _MOST_SECONDS_A_BEAT)):
+            if has_rival(lower=True):
+                continue
+            while has_rival(lower=False):
+                time.sleep(0.1)
+            yield
+            return
+
+
+@contextlib.contextmanager
+def _marked(folder: str, name: str, seconds: float) -> Iterator[None]:
+    path, done = files.join(folder, name), threading.Event()
+
+    def write() -> None:
+        with contextlib.suppress(FileNotFoundError):  # A shard that has published removes drafts.
+            files.write_json(path, uuid.uuid4().hex)
+
+    def renew() -> None:
+        while not done.wait(seconds):
+            with contextlib.suppress(OSError):
+                write()
+
+    write()
+    (thread := threading.Thread(target=renew, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        files.remove(path, up_to=folder)
