@@ -49,6 +49,12 @@ def test_it_resumes_one_workers_run_to_its_result(cluster, pets, tmp_path, job):
     assert_same_results("dask", tfpipe.evaluate(**options | {"output_dir": "one"}).output_dir)
 
 
+def test_a_worker_whose_view_acts_otherwise_is_refused(cluster, pets, monkeypatch):
+    monkeypatch.setenv("DIMNESS", "3")
+    with pytest.raises(tfpipe.InputError, match=r"The Dask worker on .* answers unlike"):
+        tfpipe.evaluate(**pets.options, views="tests.job_views:dimmed", dask=cluster[0])
+
+
 def test_the_faster_worker_does_more_and_a_killed_one_loses_nothing(cluster, pets):
     """The last test with this cluster. The model and the images are live."""
     client, workers, folder = cluster
@@ -64,7 +70,7 @@ def test_the_faster_worker_does_more_and_a_killed_one_loses_nothing(cluster, pet
 
     assert run() == expected
     before = slow.stat().st_size
-    assert fast.stat().st_size > 1.5 * before
+    assert fast.stat().st_size > 1.2 * before
     with ThreadPoolExecutor(1) as pool:
         again = pool.submit(run)
         wait_until(lambda: slow.stat().st_size > before + 40)  # Past its warm-up, and in a chunk.

@@ -105,3 +105,8 @@ def test_an_interrupted_write_leaves_the_whole_file(remote):
 def test_folders_are_made_where_the_file_system_needs_them(tmp_path):
     files.write(f"file://{tmp_path}/a/b/c", "text")
     assert (tmp_path / "a/b/c").read_text() == "text"
+
+
+def test_a_class_may_be_named_like_a_file(remote):
+    files.write(f"{remote}/images/c.png/0.png", b"")
+    assert ("c.png", True) in files.entries(f"{remote}/images")

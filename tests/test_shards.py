@@ -121,7 +121,7 @@ def test_one_shard_at_a_time_has_the_turn_on_a_slow_store(tmp_path, monkeypatch)
     (tmp_path / ".tfpipe-turn-killed.json").write_text('"its last beat"')
 
     def publish(number):
-        with turn_in(str(tmp_path), number, 1):
+        with turn_in(str(tmp_path), number, 1, print):
             assert inside.acquire(blocking=False)
             time.sleep(0.01 if number else 1.5)  # Even for longer than the timeout.
             inside.release()

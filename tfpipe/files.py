@@ -96,12 +96,16 @@ def _remote_entries(folder: str) -> list[tuple[str, bool]]:
     with _as_os_errors():
         listed = [name for name in _gfile().listdir(folder) if name.strip("/")]
     kinds = {name.strip("/"): name.endswith("/") for name in sorted(listed)}
-    marks_folders = folder.startswith("gs://") or any(kinds.values())
-    unsure = [] if marks_folders else [name for name in kinds if not _FILE_NAME.search(name)]
-    with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
-        kinds |= zip(
-            unsure, pool.map(lambda name: is_folder(join(folder, name)), unsure), strict=True
-        )
+    if not (folder.startswith("gs://") or any(kinds.values())):
+        with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
+            # Beside a folder, a name like a file's may be one too.
+            for like_a_file in (False, True):
+                names = [name for name in kinds if bool(_FILE_NAME.search(name)) == like_a_file]
+                kinds |= zip(
+                    names, pool.map(is_folder, (join(folder, n) for n in names)), strict=True
+                )
+                if not any(kinds.values()):
+                    break
     return sorted(kinds.items())
 
 

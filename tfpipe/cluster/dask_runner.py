@@ -18,7 +18,7 @@ from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine.behaviour import Behaviour, behaviour_of, check_same_behaviour
 from tfpipe.engine.devices import share_gpus
 from tfpipe.engine.loop import Clock
-from tfpipe.engine.plan import fingerprint_of, make_plan
+from tfpipe.engine.plan import Plan, fingerprint_of, make_plan
 from tfpipe.engine.runner import Runner
 from tfpipe.engine.warmup import Calibration
 from tfpipe.errors import InputError, brief
@@ -62,11 +62,15 @@ def dask_runner(local: Runner, command: str, options: EvaluateOptions) -> Iterat
         behaviour=behaviour_of(local.plan, own),
     )
     with contextlib.ExitStack() as stack:
-        client = given
-        if isinstance(given, str):
-            client = stack.enter_context(distributed.Client(given, set_as_default=False))
         try:
+            client = given
+            if isinstance(given, str):
+                client = distributed.Client(given, timeout=min(timeout, 30), set_as_default=False)
+                stack.enter_context(client)
             client.wait_for_workers(1, timeout)
+        except OSError as error:
+            raise OSError(f"Dask has no scheduler or no worker yet: {brief(error)}") from error
+        try:
             # As a task, which Dask can run again. Scattered data would be lost with its worker.
             sent = client.submit(copy.copy, job, pure=False)
             yield _DaskRunner(local, client, sent, timeout)
@@ -143,8 +147,12 @@ class _DaskRunner(Runner):
         while not (done := [future for future in running if future.done()]):
             if time.monotonic() > deadline:
                 busy = [worker for worker, tasks in self._client.processing().items() if tasks]
-                who = f"{', '.join(busy)} is stuck" if busy else "It has no worker"
-                raise TimeoutError(f"{who}, after {self._timeout:g} s (--worker_timeout)")
+                who = (
+                    f"{', '.join(busy)} is stuck and needs a restart"
+                    if busy
+                    else "no worker is left"
+                )
+                raise TimeoutError(f"after {self._timeout:g} s (--worker_timeout), {who}")
             attend()
             time.sleep(0.01)
         running[:] = [future for future in running if future not in done]
@@ -163,17 +171,23 @@ def _prepared(job: _Job, precision: str | None) -> tuple[Runner, Calibration, li
             _ready.clear()
             share_gpus(0, 1)
             options, notes = EvaluateOptions.of(job.keywords), list[str]()
-            plan = make_plan(options, labelled=job.command == "evaluate")
-            own = fingerprint_of(job.command, options, {"data": plan})
-            check_same_work(
-                job.parts, own.parts, who := f"The Dask worker on {socket.gethostname()}"
-            )
-            check_same_behaviour(job.behaviour, job.behaviour and behaviour_of(plan, own), who)
-            runner = Runner(plan, options.run, notes.append)
+            runner = Runner(_same_plan(job, options), options.run, notes.append)
             calibration = runner.warm_up(precision)
             for one in (precision, calibration.precision):
                 _ready[job.token, one] = runner, calibration, notes
         return _ready[job.token, precision]
+
+
+def _same_plan(job: _Job, options: EvaluateOptions) -> Plan:
+    try:
+        plan = make_plan(options, labelled=job.command == "evaluate")
+        own = fingerprint_of(job.command, options, {"data": plan})
+        check_same_work(job.parts, own.parts, "It")
+        check_same_behaviour(job.behaviour, job.behaviour and behaviour_of(plan, own), "It")
+    except InputError as error:
+        hint = " It may hold a module of an earlier run: restart it." * bool(options.custom_views)
+        raise InputError(f"The Dask worker on {socket.gethostname()}: {error}{hint}") from error
+    return plan
 
 
 def _warm_up(job: _Job, precision: str | None) -> tuple[Calibration, list[Any], list[str]]:

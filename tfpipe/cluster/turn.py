@@ -4,10 +4,11 @@ It is Burns and Lamport's: each shard leaves a mark, and gives way to those with
 """
 
 import contextlib
+import functools
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfpipe import files
@@ -17,15 +18,18 @@ _MOST_SECONDS_A_BEAT = 5.0
 
 
 @contextlib.contextmanager
-def turn_in(folder: str, shard: int, timeout: float) -> Iterator[None]:
+def turn_in(folder: str, shard: int, timeout: float, note: Callable[[str], None]) -> Iterator[None]:
     """A mark that is not renewed within the timeout is that of a shard that was killed."""
     own = f"{_PREFIX}{shard}.json"
     seen: dict[str, tuple[Any, float]] = {}
+    tell = functools.cache(note)  # Once.
 
     def is_alive(name: str) -> bool:
         mark, now = files.read_json(path := files.join(folder, name)), time.monotonic()
         if name not in seen or seen[name][0] != mark:
             seen[name] = mark, now
+        if now - seen[name][1] > 2 * _MOST_SECONDS_A_BEAT:
+            tell(f"Another shard fell silent as it published. This one waits up to {timeout:g} s.")
         if is_stale := now - seen[name][1] > timeout:
             files.remove(path, up_to=folder)
         return not is_stale

@@ -96,7 +96,7 @@ class _Workers(Cluster):
         self._raise_failure()
 
     def leave(self, error: BaseException | None) -> None:
-        """The chief waits until all have read its last word, and removes their files."""
+        """Waits until its last word is read. The chief then removes all workers' files."""
         beat, me = self._heartbeat, self.names[self.rank]
         if isinstance(error, InputError):
             self._failure = self._failure or [f"{me} failed: {error}", True]
@@ -104,14 +104,19 @@ class _Workers(Cluster):
             fate = f"failed: {brief(error)}" if isinstance(error, Exception) else "was stopped."
             self._failure = self._failure or [f"{me} {fate}", False]
         beat.post(failure=self._failure)
-        if self.rank:
-            return beat.stop(remove=[] if beat.peers[0] and not beat.lost else [self.rank])
         deadline = time.monotonic() + (_FAREWELL_SECONDS if error else self._timeout)
-        while time.monotonic() < deadline and any(
-            state and not state.get("has_left") and rank not in beat.lost
-            for rank, state in beat.peers.items()
+
+        def has_heard(rank: int, state: dict[str, Any]) -> bool:
+            if self.rank and (not error or state.get("failure")):
+                return True
+            return not state or state.get("has_left") or rank in beat.lost
+
+        while time.monotonic() < deadline and not all(
+            map(has_heard, beat.peers, beat.peers.values())
         ):
             time.sleep(0.01)
+        if self.rank:
+            return beat.stop(remove=[] if beat.peers[0] and not beat.lost else [self.rank])
         beat.stop(remove=[0, *beat.peers])
 
     @property

@@ -55,7 +55,11 @@ def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results | N
         with contextlib.ExitStack() as stack:
             saved = stack.enter_context(open_outputs(run))
             if shard := options.cluster.shard:  # Several may find the pool complete.
-                stack.enter_context(turn_in(saved.folder, shard[0], options.cluster.worker_timeout))
+                timeout, note = (
+                    options.cluster.worker_timeout,
+                    Reporter(quiet=options.output.quiet).note,
+                )
+                stack.enter_context(turn_in(saved.folder, shard[0], timeout, note))
             return _analyse(saved, options)
 
     return on_the_chief(options, analyse)

@@ -106,12 +106,15 @@ class _Evaluation:
         calibration = self.join_shards() if self.has_work() else None
         if not (calibration and self.has_work()):
             return Results(folder.path, folder.earlier_results(note))
+        before = len(self.reporter.notes)
         folder.take(note, as_shard=True)
-        share = np.array_split(runner.plan.indices, count)[number]
-        account = self.score(runner.remaining(folder, share), calibration)
+        share = runner.remaining(folder, np.array_split(runner.plan.indices, count)[number])
+        of_resuming = self.reporter.notes[before:]  # They are not true of the shard that publishes.
+        account = self.score(share, calibration)
+        account["notes"] = [text for text in account["notes"] if text not in of_resuming]
         shards.save_account(folder, (number, count), account)
         if not (lacking := runner.lacking(runner.saved(folder, account["parts"]))):
-            with turn_in(folder.path, number, self.options.cluster.worker_timeout):
+            with turn_in(folder.path, number, self.options.cluster.worker_timeout, note):
                 if not folder.is_outrun():
                     return Results(folder.path, self.publish(shards.accounts(folder) or [account]))
         folder.check_still_ours()

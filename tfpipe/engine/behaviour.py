@@ -28,7 +28,9 @@ def behaviour_of(plan: Plan, fingerprint: Fingerprint) -> Behaviour:
     outputs_for = first_outputs(Step(plan.pipeline, forwards, jit=False))
 
     def projected() -> list[float]:
-        values = np.concatenate([o.ravel() for o in tf.nest.flatten(outputs_for(probe_of(plan)))])
+        values = np.concatenate(
+            [o.ravel() for o in tf.nest.flatten(outputs_for(probe_of(plan, most=4)))]
+        )
         draws = np.random.default_rng(0)
         sample = draws.choice(values, min(len(values), _MOST_VALUES), replace=False)
         return list((draws.normal(size=(16, len(sample))) @ sample).tolist())

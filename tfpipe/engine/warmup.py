@@ -157,9 +157,9 @@ def custom_views_digest(plan: Plan, customs: Sequence[Custom]) -> str | None:
     return behaviour_digest(customs, probe_of(plan, plain)["inputs"][0])
 
 
-def probe_of(plan: Plan, inputs: Sequence[Input] = ()) -> Batch:
+def probe_of(plan: Plan, inputs: Sequence[Input] = (), most: int = 32) -> Batch:
     """The same few images whatever the batch size or worker, so that all decide alike."""
-    count = int(np.clip(2**18 // plan.pipeline.view_pixels, 4, 32))
+    count = int(np.clip(2**18 // plan.pipeline.view_pixels, 4, most))
     spread = plan.indices[:: max(1, len(plan.indices) // count)][:count]
     feed = plan.feed(inputs=inputs)
     if plan.source.is_stream:
