@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
 from tfpipe import files
 from tfpipe.config.layers import DataOptions
@@ -104,6 +105,7 @@ def test_an_empty_class_keeps_its_place():
 def test_any_name_will_do(root):
     expected = {"Zebra/1.jpg": 0, "a cat [1]/*?.jpg": 1, "猫/é (2).jpg": 2}
     for name in expected:
+        tf.io.gfile.makedirs(f"{root}/{name.partition('/')[0]}")  # ram:// lists no other folders.
         files.write(f"{root}/{name}", b"x")
     assert read(3, root=root) == expected
 

@@ -107,6 +107,8 @@ def test_folders_are_made_where_the_file_system_needs_them(tmp_path):
     assert (tmp_path / "a/b/c").read_text() == "text"
 
 
-def test_a_class_may_be_named_like_a_file(remote):
-    files.write(f"{remote}/images/c.png/0.png", b"")
-    assert ("c.png", True) in files.entries(f"{remote}/images")
+def test_a_class_may_be_named_like_a_file():
+    root = f"ram://{uuid.uuid4().hex}"
+    for name in ("a", "c.png"):
+        tf.io.gfile.makedirs(f"{root}/{name}")
+    assert files.entries(root) == [("a", True), ("c.png", True)]

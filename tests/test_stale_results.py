@@ -110,8 +110,9 @@ def test_a_model_that_calls_python_is_never_shown_again():
 
     layers = keras.layers.Flatten(), keras.layers.Dense(2), keras.layers.Lambda(outside, (2,))
     options = {**COMMANDS["evaluate"][1], "model": samples.tiny_model(*layers)}
-    with mock.patch("tfpipe.commands.evaluation._Evaluation.to_the_end"):
-        assert tfpipe.evaluate(**options).output_dir != tfpipe.evaluate(**options).output_dir
+    first = tfpipe.evaluate(**options)
+    scale[0] = 3.0
+    assert tfpipe.evaluate(**options).metrics["nll"] != first.metrics["nll"]
 
 
 def test_run_flags_replay_a_custom_view_and_a_newline_from_another_folder(monkeypatch):
