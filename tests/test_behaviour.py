@@ -1,5 +1,6 @@
 """Workers are compared by their answers where no digest can tell."""
 
+import dataclasses
 import gc
 
 import keras
@@ -30,11 +31,17 @@ def calling_python(pets, scale):
     return {"model": keras.Sequential([keras.Input(shape), layer, pets.model])}
 
 
+def sure_model(pets, scale):
+    layers = keras.layers.Flatten(), keras.layers.Dense(7, kernel_initializer="zeros")
+    model = keras.Sequential([keras.Input(pets.images.shape[1:]), *layers])
+    return {"model": model, **live_view(pets, scale)}
+
+
 def live_view(_, scale):
     return {"views": "f", "functions": {"f": lambda image: image * scale}}
 
 
-@pytest.mark.parametrize("make", [calling_python, live_view])
+@pytest.mark.parametrize("make", [calling_python, live_view, sure_model])
 def test_a_difference_is_refused_and_rounding_is_not(pets, make):
     chief, rounded, other = (behaviour(pets, **make(pets, scale)) for scale in (1, 1 - 1e-6, 0.9))
     check_same_behaviour(chief, rounded, "worker 1")
@@ -45,4 +52,15 @@ def test_a_difference_is_refused_and_rounding_is_not(pets, make):
 def test_a_random_view_and_a_run_that_its_digest_covers_are_not_compared(pets):
     draws = np.random.default_rng(0)
     assert behaviour(pets, views=[lambda image: image * draws.uniform(0.5, 1)]) is None
+    tosses = iter([1] * 10 + [2] * 20)
+    assert behaviour(pets, views=[lambda image: image // next(tosses)], limit=1) is None
     assert behaviour(pets) is None
+
+
+def test_a_model_that_calls_python_is_still_known_by_its_weights(pets):
+    def digest(model):
+        changes = calling_python(dataclasses.replace(pets, model=model), 1)
+        plan = make_plan(EvaluateOptions.of(pets.options | changes), labelled=True)
+        return plan.pipeline.models[0].runtime.digest()
+
+    assert digest(pets.model) == digest(pets.model) != digest(keras.models.clone_model(pets.model))

@@ -74,6 +74,16 @@ def test_what_shards_have_repeated_is_kept_by_a_look_and_by_a_whole_run(pets):
     assert not Path("out/parts").exists()
 
 
+def test_shards_repeat_a_run_whose_publisher_was_killed_before_it_tidied_up(pets):
+    options = pets.options | {"views": "identity", "output_dir": "out"}
+    with mock.patch.object(RunFolder, "close", RunFolder.finished):
+        tfpipe.evaluate(**options)
+    (mark := Path("out/.tfpipe-turn-7.json")).touch()
+    assert tfpipe.evaluate(**options, shard="0/2", overwrite=True) is None
+    assert tfpipe.evaluate(**options, overwrite=True).examples == 60
+    assert not mark.exists()
+
+
 def test_a_view_that_acts_otherwise_is_refused_or_starts_all_again(pets, monkeypatch):
     options = pets.options | {"views": "tests.job_views:dimmed", "output_dir": "out"}
     assert tfpipe.evaluate(**options, shard="0/2") is None

@@ -122,7 +122,8 @@ class _DaskRunner(Runner):
         clock.started, size = time.perf_counter(), _FIRST_CHUNK
         try:
             while len(indices) or running:
-                threads = sum(self._client.nthreads().values()) or 1
+                present = self._client.nthreads()
+                threads = sum(present.values()) or 1
                 while len(indices) and len(running) < threads:
                     count = min(size, max(len(indices) // (2 * threads), _FIRST_CHUNK))
                     chunk, indices = np.split(indices, [count])
@@ -131,7 +132,8 @@ class _DaskRunner(Runner):
                     )
                 for future in self._some_done(running, attend):
                     scored, unreadable, rate = future.result()
-                    rates |= rate  # The slowest may get the next chunk.
+                    rates = {one: rates[one] for one in rates if one in present} | rate
+                    # The slowest may get the next chunk.
                     size = int(np.clip(min(rates.values()) * seconds, 1, _MOST_IMAGES))
                     self.unreadable |= unreadable
                     yield from scored
@@ -162,7 +164,6 @@ class _DaskRunner(Runner):
 # The rest runs on a worker, which keeps its last run's models ready.
 _ready: dict[Any, tuple[Runner, Calibration, list[str]]] = {}
 _preparing = threading.Lock()
-_WORKER = uuid.uuid4().hex
 
 
 def _prepared(job: _Job, precision: str | None) -> tuple[Runner, Calibration, list[str]]:
@@ -197,6 +198,8 @@ def _warm_up(job: _Job, precision: str | None) -> tuple[Calibration, list[Any], 
 
 def _score(job: _Job, agreed: str, indices: np.ndarray) -> Any:
     """The scores, the reasons for the unreadable images, and this worker's images a second."""
+    from distributed import get_worker
+
     ready, calibration, _ = _prepared(job, agreed)
     if calibration.precision != agreed:
         raise InputError(
@@ -206,4 +209,4 @@ def _score(job: _Job, agreed: str, indices: np.ndarray) -> Any:
     with contextlib.closing(runner.scores(indices, Clock(), lambda: None)) as results:
         scored = list(results)
     rate = len(indices) / (time.perf_counter() - began)
-    return [concatenate(scored)] if scored else [], runner.unreadable, {_WORKER: rate}
+    return [concatenate(scored)] if scored else [], runner.unreadable, {get_worker().address: rate}

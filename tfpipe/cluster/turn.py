@@ -25,7 +25,11 @@ def turn_in(folder: str, shard: int, timeout: float, note: Callable[[str], None]
     tell = functools.cache(note)  # Once.
 
     def is_alive(name: str) -> bool:
-        mark, now = files.read_json(path := files.join(folder, name)), time.monotonic()
+        path, now = files.join(folder, name), time.monotonic()
+        try:
+            mark = files.read_json(path)
+        except OSError:  # A network file system may fail a read of a file that is being replaced.
+            mark = None
         if name not in seen or seen[name][0] != mark:
             seen[name] = mark, now
         if now - seen[name][1] > 2 * _MOST_SECONDS_A_BEAT:
@@ -35,8 +39,9 @@ def turn_in(folder: str, shard: int, timeout: float, note: Callable[[str], None]
         return not is_stale
 
     def has_rival(*, lower: bool) -> bool:
-        marks = (name for name, _ in files.entries(folder) if name.startswith(_PREFIX))
-        return any(is_alive(name) for name in marks if name != own and (name < own) == lower)
+        return any(
+            is_alive(name) for name in _marks(folder) if name != own and (name < own) == lower
+        )
 
     while True:
         while has_rival(lower=True):
@@ -48,6 +53,16 @@ def turn_in(folder: str, shard: int, timeout: float, note: Callable[[str], None]
                 time.sleep(0.1)
             yield
             return
+
+
+def forget_turns(folder: str) -> None:
+    """Once a run is published, a killed shard's mark would only delay the next."""
+    for name in _marks(folder):
+        files.remove(files.join(folder, name), up_to=folder)
+
+
+def _marks(folder: str) -> list[str]:
+    return [name for name, _ in files.entries(folder) if name.startswith(_PREFIX)]
 
 
 @contextlib.contextmanager

@@ -53,14 +53,7 @@ def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results | N
 
     def analyse() -> Results:
         with contextlib.ExitStack() as stack:
-            saved = stack.enter_context(open_outputs(run))
-            if shard := options.cluster.shard:  # Several may find the pool complete.
-                timeout, note = (
-                    options.cluster.worker_timeout,
-                    Reporter(quiet=options.output.quiet).note,
-                )
-                stack.enter_context(turn_in(saved.folder, shard[0], timeout, note))
-            return _analyse(saved, options)
+            return _analyse(stack.enter_context(open_outputs(run)), options, stack)
 
     return on_the_chief(options, analyse)
 
@@ -97,7 +90,7 @@ def _has_work(folder: RunFolder, options: AnalyzeOptions) -> bool:
     return folder.has_work(policy_files.names(options.search.max_views))
 
 
-def _analyse(saved: ViewOutputs, options: AnalyzeOptions) -> Results:
+def _analyse(saved: ViewOutputs, options: AnalyzeOptions, stack: contextlib.ExitStack) -> Results:
     began, search, seed = time.perf_counter(), options.search, options.views.seed
     pool, source = open_pool(saved), reopen_source(saved, options.data.data)
     versions = list(map(files.version, saved.paths))
@@ -114,9 +107,15 @@ def _analyse(saved: ViewOutputs, options: AnalyzeOptions) -> Results:
     )
     # The same run has new outputs once it is scored again, and groups are read from the data.
     inputs = digest_of(versions, source and source.digest(), saved.run["options"])
-    folder.repeat |= (folder.finished() or {}).get("inputs") != inputs
     note = Reporter(quiet=options.output.quiet).note
-    if not _has_work(folder, options):
+
+    def has_work() -> bool:
+        folder.repeat = folder.overwrite or (folder.finished() or {}).get("inputs") != inputs
+        return _has_work(folder, options)
+
+    if (shard := options.cluster.shard) and has_work():  # Several may find the pool complete.
+        stack.enter_context(turn_in(saved.folder, shard[0], options.cluster.worker_timeout, note))
+    if not has_work():
         return Results(folder.path, folder.earlier_results(note))
 
     found = find(pool, search, seed)

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfpipe.cluster import shards
 from tfpipe.cluster.dask_runner import dask_runner
-from tfpipe.cluster.turn import turn_in
+from tfpipe.cluster.turn import forget_turns, turn_in
 from tfpipe.cluster.workers import Cluster, join_cluster
 from tfpipe.commands.publish import Account, file_names, publish
 from tfpipe.config.commands import EvaluateOptions
@@ -201,6 +201,8 @@ class _Evaluation:
             if not self.runner.lacking(saved) and len(saved.index):
                 publish(self.runner.plan, self.folder, saved, accounts, self.began, self.reporter)
         self.folder.check_published()
+        if not self.options.cluster.shard:
+            forget_turns(self.folder.path)
         return self.folder.close()
 
 

@@ -1,5 +1,7 @@
 """Compares workers by what they compute, where no digest sees into a model or a view."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -8,39 +10,48 @@ from tfpipe.engine.plan import Plan
 from tfpipe.engine.step import Step
 from tfpipe.engine.warmup import first_outputs, probe_of
 from tfpipe.errors import InputError
+from tfpipe.models.runtime import Forward
 from tfpipe.store.fingerprint import Fingerprint
 
-Behaviour = list[float] | None
+Behaviour = list[list[float]] | None
 
-_TRIES = 3
+_IMAGES = 4
+_DRAWS = 24  # A view that tosses a coin is hardly the same on so many.
 _MOST_VALUES = 2**16
 _TOLERANCE = 2e-3  # Far above what float32 differs by between kinds of hardware.
 
 
 def behaviour_of(plan: Plan, fingerprint: Fingerprint) -> Behaviour:
-    """Random projections of the float32 outputs for a few images.
+    """Random projections of a few images' views, and of the float32 outputs for them.
 
     None if the fingerprint says it all, or if they differ from themselves.
     """
     if fingerprint.is_repeatable and not fingerprint.is_opaque:
         return None
-    forwards = [model.runtime.forward(None, tf.constant) for model in plan.pipeline.models]
+
+    def with_pixels(forward: Forward) -> Any:
+        # A model that is sure of these images would hide a change in their views.
+        return lambda pixels: (pixels, forward(pixels))
+
+    forwards = [with_pixels(m.runtime.forward(None, tf.constant)) for m in plan.pipeline.models]
     outputs_for = first_outputs(Step(plan.pipeline, forwards, jit=False))
-
-    def projected() -> list[float]:
-        values = np.concatenate(
-            [o.ravel() for o in tf.nest.flatten(outputs_for(probe_of(plan, most=4)))]
-        )
-        draws = np.random.default_rng(0)
-        sample = draws.choice(values, min(len(values), _MOST_VALUES), replace=False)
-        return list((draws.normal(size=(16, len(sample))) @ sample).tolist())
-
+    tries = _DRAWS // min(_IMAGES, len(plan.indices) or 1)
+    found = (
+        list(map(_projected, tf.nest.flatten(outputs_for(probe_of(plan, most=_IMAGES)))))
+        for _ in range(tries)
+    )
     try:
         with true_float32():
-            first, *others = (projected() for _ in range(_TRIES))
+            first = next(found)
+            return first if all(_are_alike(first, other) for other in found) else None
     except tf.errors.OpError:  # The warm-up names the fault.
         return None
-    return first if all(_are_alike(first, other) for other in others) else None
+
+
+def _projected(values: np.ndarray) -> list[float]:
+    draws = np.random.default_rng(0)
+    sample = draws.choice(values.ravel(), min(values.size, _MOST_VALUES), replace=False)
+    return list((draws.normal(size=(16, len(sample))) @ sample).tolist())
 
 
 def check_same_behaviour(chief: Behaviour, own: Behaviour, who: str) -> None:
@@ -48,5 +59,6 @@ def check_same_behaviour(chief: Behaviour, own: Behaviour, who: str) -> None:
         raise InputError(f"{who} has a model or a custom view that answers unlike the chief's.")
 
 
-def _are_alike(one: list[float], other: list[float]) -> bool:
-    return bool(np.linalg.norm(np.subtract(one, other)) <= _TOLERANCE * np.linalg.norm(one))
+def _are_alike(one: list[list[float]], other: list[list[float]]) -> bool:
+    distances = np.linalg.norm(np.subtract(one, other), axis=1)
+    return bool(np.all(distances <= _TOLERANCE * np.linalg.norm(one, axis=1)))

@@ -197,7 +197,8 @@ def fingerprint_of(
 ) -> Fingerprint:
     """`plans` has the data sets, by their flags. They share one pipeline."""
     pipeline = next(iter(plans.values())).pipeline
-    digests = [model.runtime.digest() for model in pipeline.models]
+    runtimes = [model.runtime for model in pipeline.models]
+    has_stream = any(plan.source.is_stream for plan in plans.values())
     settings = {
         **options.changed("value"),
         "views": (pipeline.policy.names, pipeline.policy.weights),
@@ -210,7 +211,7 @@ def fingerprint_of(
         command,
         settings,
         data={flag: plan.digest() for flag, plan in plans.items()},
-        models=digests,
+        models=[runtime.digest() for runtime in runtimes],
         customs=options.custom_views,
-        is_opaque=None in digests or any(plan.source.is_stream for plan in plans.values()),
+        is_opaque=has_stream or any(runtime.is_opaque() for runtime in runtimes),
     )

@@ -24,8 +24,11 @@ class Runtime(Protocol):
     def peak_values(self) -> int:
         """In the largest tensor that it makes of one image."""
 
-    def digest(self) -> str | None:
-        """Changes with any operation or weight. None if the model runs code that it cannot see."""
+    def is_opaque(self) -> bool:
+        """Whether the model runs code that no digest can see."""
+
+    def digest(self) -> str:
+        """Changes with any weight; and with any operation, unless the model is opaque."""
 
     def evident_outputs(self) -> str | None:
         """Logits or probabilities, if the model itself shows which."""

@@ -148,6 +148,11 @@ class RunFolder:
         holder, claim, results = self.holder(), self.claim, self.finished()
         # A repeat that nobody asked for must not cost the results, if it is stopped.
         self._kept = None if self.overwrite and not as_shard else results
+        if as_shard and results:
+            # Listed first: what other shards of a repeat add comes after its mark.
+            leftovers = _progress_files(self.path)
+            for name in () if self._shards_repeat(results) else leftovers:
+                files.remove(self._files.file(name), up_to=self.path)
         is_own = holder and holder.fingerprint == claim.fingerprint
         is_resumed = is_own and (results == self._kept or bool(self.under_way()))
         if not (is_resumed and holder == claim and results == self._kept):

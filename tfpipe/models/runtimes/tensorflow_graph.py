@@ -1,5 +1,6 @@
 """The TensorFlow runtime: a model frozen at each input size, and rewritten for a precision."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -58,10 +59,14 @@ class TensorFlowGraph:
             peak = max(peak, *(t.shape.num_elements() or 0 for op in made for t in op.outputs))
         return -(-peak // images)
 
-    def digest(self) -> str | None:
+    def is_opaque(self) -> bool:
+        return bool(self._traces)
+
+    def digest(self) -> str:
         graphs = self._graphs.values()
-        if any(graph.calls_python() for graph in graphs):
-            return None
+        if self.is_opaque():  # A callback's name differs between processes.
+            weights = (one for graph in graphs for one in graph.weights().values())
+            return " ".join(hashlib.sha256(one.tobytes()).hexdigest() for one in weights)
         return " ".join(graph.digest() for graph in graphs)
 
     def evident_outputs(self) -> str | None:
