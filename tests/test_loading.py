@@ -16,7 +16,7 @@ from tfpipe import files, imports
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine.plan import open_models
 from tfpipe.errors import InputError
-from tfpipe.models import presets
+from tfpipe.models import hub as presets
 from tfpipe.models.preprocessing import normalization
 from tfpipe.models.runtimes.tensorflow_graph import TensorFlowGraph
 
@@ -277,7 +277,9 @@ def test_python_in_a_file_never_runs(path):
     [
         ({"model": "gone.keras"}, "no model file"),
         ({"model": "gone"}, "does not exist"),
-        ({"model": "cut.pt"}, "no known kind"),
+        ({"model": "cut.pt"}, "pickled model, which tfpipe does not run"),
+        ({"model": "cut.mar"}, "no known kind"),
+        ({"model": "pointer.h5"}, "Git LFS pointer"),
         ({"model": "cut.keras"}, "damaged"),
         ({"model": "other.keras"}, "no Keras file"),
         ({"model": "h5.keras"}, r"Rename it to end in \.h5"),
@@ -290,8 +292,9 @@ def test_python_in_a_file_never_runs(path):
     ],
 )
 def test_a_wrong_model_names_its_cause(options, cause):
-    for name in ("cut.pt", "cut.keras"):
+    for name in ("cut.pt", "cut.mar", "cut.keras"):
         Path(name).write_bytes(b"PK\3\4")
+    Path("pointer.h5").write_text("version https://git-lfs.github.com/spec/v1\n")
     zipfile.ZipFile("other.keras", "w").close()
     h5py.File("w.weights.h5", "w").close()
     with h5py.File("h5.keras", "w") as file:
@@ -383,15 +386,41 @@ def test_the_last_operation_shows_logits_or_probabilities(activation, evident):
     assert TensorFlowGraph(load(model), [SHAPE[:2]], None).evident_outputs() == evident
 
 
-def test_rescaling_inside_counts_only_where_it_comes_first():
-    def inner():
-        return keras.Sequential(
-            [keras.Input(SHAPE), layers.RandomFlip(), layers.Rescaling(1 / 255)]
-        )
+def rescaling():
+    return keras.Sequential([keras.Input(SHAPE), layers.RandomFlip(), layers.Rescaling(1 / 255)])
 
-    assert load(functional(inner())).rescales
-    assert not load(functional(lambda x: inner()(x * 255))).rescales
-    assert not load(functional(lambda x: inner()(layers.Conv2D(3, 1, trainable=False)(x)))).rescales
+
+@pytest.mark.parametrize(
+    ("start", "found"),
+    [
+        (lambda x: rescaling()(x), "divides"),
+        (keras.applications.mobilenet_v2.preprocess_input, "divides"),
+        (keras.applications.densenet.preprocess_input, "divides"),
+        (keras.applications.vgg16.preprocess_input, "centres"),
+        (lambda x: rescaling()(x * 255), None),
+        (lambda x: rescaling()(layers.Conv2D(3, 1)(x)), None),
+        (lambda x: layers.Normalization(mean=[0.5] * 3, variance=[0.06] * 3)(x), None),
+        (keras.ops.tanh, None),
+    ],
+)
+def test_scaling_inside_is_seen_however_it_is_written(start, found):
+    assert TensorFlowGraph(load(functional(start)), [SHAPE[:2]], None).own_scaling() == found
+
+
+@pytest.mark.parametrize(
+    ("activation", "matrix", "evident"),
+    [
+        ("softmax", [[1, 0], [1, 0], [0, 1], [0, 1]], "probabilities"),
+        ("softmax", [[1, 0], [0, 0], [0, 1], [0, 0]], "probabilities"),
+        ("softmax", [[1, -1], [1, 0], [0, 1], [0, 1]], "logits"),
+        ("sigmoid", [[1, 0], [1, 0], [0, 1], [0, 1]], "logits"),
+    ],
+)
+def test_a_matrix_that_groups_classes_keeps_probabilities(activation, matrix, evident):
+    body = [layers.Flatten(), layers.Dense(4, activation), layers.Dense(2)]
+    model = keras.Sequential([keras.Input(SHAPE), *body])
+    model.layers[-1].kernel.assign(matrix)
+    assert TensorFlowGraph(load(model), [SHAPE[:2]], None).evident_outputs() == evident
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])

@@ -38,7 +38,7 @@ class ModelOptions(Options):
     model: Any = by_content(
         None,
         "text",
-        "A .keras or .h5 file, a SavedModel, a KerasHub preset (hf://timm/resnet18.a1_in1k) or "
+        "A .keras, .h5, .onnx or .tflite file, a SavedModel, hf://OWNER/NAME[@REVISION] or "
         "module:function. Several, as a comma-separated list or a glob, are ranked.",
     )
     weights: Any = by_content(
@@ -51,6 +51,13 @@ class ModelOptions(Options):
     output_name: str | None = option(None, "text", "Which of a model's several outputs to score.")
     outputs: str = option(
         "auto", "text", "What the model returns.", choices=("auto", "logits", "probabilities")
+    )
+    runtime: str = option(
+        "auto",
+        "text",
+        "What runs the model. auto is OpenVINO on a CPU where it gives the same answers, and "
+        "otherwise the model's own; .onnx and .tflite files always get their own.",
+        choices=("auto", "tensorflow", "openvino", "onnxruntime", "litert", "torch"),
     )
     ensemble: bool = option(False, "bool", "With several models, score their mean too.")
 
@@ -119,7 +126,7 @@ class RunOptions(Options):
     precision: str = option(
         "auto",
         "text",
-        "auto is mixed where the hardware gains from it.",
+        "auto gives float32's decisions, and is mixed where the hardware gains from that.",
         choices=("auto", "float32", "bfloat16", "float16"),
     )
     save_outputs: bool = option(False, "bool", "Store every view's output, for analyze.")

@@ -20,7 +20,8 @@ from tfpipe.data.opening import open_source, sample
 from tfpipe.data.source import Source
 from tfpipe.engine.prepared_model import PreparedModel, input_for, prepare_model
 from tfpipe.errors import InputError
-from tfpipe.models.loading import Model, load_models
+from tfpipe.models.loading import load_models
+from tfpipe.models.model import Model
 from tfpipe.store.cache import CanvasCache
 from tfpipe.store.fingerprint import Fingerprint, fingerprint
 from tfpipe.store.run_folder import own_files
@@ -163,7 +164,10 @@ def make_pipeline(
     models = [
         prepare_model(m, options.model, options.preprocessing, policy, source) for m in loaded
     ]
-    task, *others = (make_task(options.task, model.runtime.output_shape) for model in models)
+    task, *others = (
+        make_task(options.task, model.runtime.output_shape, model.runtime.model.class_names)
+        for model in models
+    )
     if any(other.outputs != task.outputs for other in others):
         raise InputError("The models differ in their number of outputs.")
     has_labels = labelled and source is not None and not source.is_stream

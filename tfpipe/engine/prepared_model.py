@@ -8,10 +8,10 @@ from tfpipe.data.canvas import Canvas
 from tfpipe.data.host_views import Input
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
-from tfpipe.models.loading import Model
+from tfpipe.models.model import Model
 from tfpipe.models.preprocessing import Normalization, normalization
 from tfpipe.models.runtime import Runtime
-from tfpipe.models.runtimes.tensorflow_graph import TensorFlowGraph
+from tfpipe.models.runtimes import RUNTIMES
 from tfpipe.views import render
 from tfpipe.views.policy import Policy
 from tfpipe.views.steps import View
@@ -62,7 +62,7 @@ def prepare_model(
     sizes = dict.fromkeys(view.input_size(canvas.input_size) for view in policy.views)
     if any(model.image_shape[:2]) and (other := set(sizes) - {canvas.input_size}):
         raise InputError(f"{model.name} takes a fixed size, so it cannot run at {other.pop()}.")
-    runtime = TensorFlowGraph(model, sizes, options.output_name)
+    runtime = RUNTIMES[model.runtime](model, list(sizes), options.output_name)
     outputs = runtime.evident_outputs()
     if options.outputs != "auto":
         if outputs == "probabilities" != options.outputs:
@@ -72,7 +72,7 @@ def prepare_model(
         model.name,
         runtime,
         canvas,
-        _normalization(model, preprocessing.normalize, from_files),
+        _normalization(runtime, preprocessing.normalize, from_files),
         outputs,
     )
 
@@ -111,9 +111,10 @@ def build_canvas(
     return canvas
 
 
-def _normalization(model: Model, asked: Any, from_files: bool) -> Normalization:
+def _normalization(runtime: Runtime, asked: Any, from_files: bool) -> Normalization:
+    model, own = runtime.model, runtime.own_scaling()
     given = asked or model.preset.get("normalize")
-    takes_pixels = model.rescales or model.dtype.is_integer
+    takes_pixels = own is not None or model.dtype.is_integer
     # Arrays for a live model are taken as `model.predict` would take them.
     if given is None and not (model.dtype.is_integer or (model.is_live and not from_files)):
         hint = " It rescales them itself, so it is probably none." if takes_pixels else ""
@@ -122,7 +123,7 @@ def _normalization(model: Model, asked: Any, from_files: bool) -> Normalization:
             f"imagenet, caffe or MEAN/DEVIATION. A wrong guess would give a wrong score.{hint}"
         )
     found = normalization(given or "none")
-    if takes_pixels and found.divides:
+    if (takes_pixels and found.divides) or (own and found.bgr):
         raise InputError(
             f"{model.name} takes pixels from 0 to 255 and scales them itself, so "
             f"--normalize={found.name} would do that twice. Use --normalize=none."
@@ -132,4 +133,12 @@ def _normalization(model: Model, asked: Any, from_files: bool) -> Normalization:
             f"--normalize={found.name} is for {len(found.scale)} channels, "
             f"but {model.name} takes {model.image_shape[2]}."
         )
+    if model.input_range:
+        (low, high), (least, most) = model.input_range, found.extent
+        if not 1 / 8 < (most - least) / (high - low) < 3 or least < low - (high - low) / 3:
+            raise InputError(
+                f"{model.name} is quantised for values from {low:.3g} to {high:.3g}, but "
+                f"--normalize={found.name} gives {least:.3g} to {most:.3g}. Give the scale of "
+                "the model that it was made from."
+            )
     return found

@@ -1,44 +1,21 @@
 """Opens a model of any kind as a function of one batch of images."""
 
-import dataclasses
-from collections.abc import Callable, Iterator
+import inspect
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tfpipe import demo, files, imports
 from tfpipe.config.layers import ModelOptions
 from tfpipe.config.model_names import expand, is_address, is_builder
 from tfpipe.errors import InputError, brief, suggestion
-from tfpipe.models import presets
-from tfpipe.models.keras_files import read_keras_file
-from tfpipe.models.weights import load_weights
+from tfpipe.models import hub
+from tfpipe.models.keras_models import KERAS_FILES, from_keras, is_keras_model, load_keras
+from tfpipe.models.model import Model, image_input
+from tfpipe.models.runtimes import litert, onnx_runtime, pytorch
 
-_KERAS_FILES = (".keras", ".h5", ".hdf5")
-_KEEPS_THE_SCALE = ("InputLayer", "Resizing", "CenterCrop", "Random")
-
-
-@dataclasses.dataclass
-class Model:
-    name: str
-    call: Callable[..., Any]  # Takes the images; a Keras model's also takes `training`.
-    shape: tuple[int | None, ...]  # Of the input, batch first, in the model's own layout.
-    dtype: tf.DType
-    is_live: bool = False
-    rescales: bool = False  # It divides pixels by 255, or about that, itself.
-    preset: dict[str, Any] = dataclasses.field(default_factory=dict)
-    keras_model: Any = None
-
-    @property
-    def channels_first(self) -> bool:
-        return len(self.shape) == 4 and self.shape[1] in (1, 3) and self.shape[3] not in (1, 3)
-
-    @property
-    def image_shape(self) -> tuple[int | None, int | None, int]:
-        """Height, width and channels."""
-        sides = (*self.shape[2:], self.shape[1]) if self.channels_first else self.shape[1:]
-        return sides[0], sides[1], (sides[2] or 3) if len(sides) == 3 else 1
+_DEPLOYED_FILES = {".onnx": onnx_runtime.read, ".tflite": litert.read}
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def load_models(options: ModelOptions, image_size: tuple[int, ...] = ()) -> list[Model]:
@@ -55,149 +32,139 @@ def load_models(options: ModelOptions, image_size: tuple[int, ...] = ()) -> list
     return loaded
 
 
-def load_keras(given: Any, custom_objects: str | None) -> keras.Model:
-    """From a file or a function that builds it; a live model is returned as it is."""
-    if isinstance(given, keras.Model):
-        return given
-    if isinstance(given, str) and given.lower().endswith(_KERAS_FILES):
-        return read_keras_file(given, custom_objects)
-    if given == demo.ADDRESS:
-        return read_keras_file(demo.model(), None)
-    if isinstance(given, str) and not is_builder(given):
-        fault = "is of no known kind" if files.exists(given) else "does not exist"
-        raise InputError(
-            f"--model={given} {fault}. Give a .keras or .h5 file, a SavedModel folder, a preset, "
-            "or module:function with --weights."
-        )
-    builder = imports.load(given) if isinstance(given, str) else given
-    try:
-        built = builder if isinstance(builder, keras.Model) else builder()
-    except Exception as error:
-        raise InputError(f"Cannot build a model from {given}: {brief(error)}") from error
-    if not isinstance(built, keras.Model):
-        raise InputError(f"{given} returned a {type(built).__name__}, not a Keras model.")
-    return built
-
-
 def _load(
     given: Any, weights: str | None, options: ModelOptions, image_size: tuple[int, ...]
 ) -> Model:
-    is_text = isinstance(given, str)
-    is_demo = is_text and given == demo.ADDRESS
-    is_path = is_text and not is_demo and not is_address(given)
-    if hasattr(given, "signatures") or (is_path and tf.saved_model.contains_saved_model(given)):
-        if weights:
-            raise InputError("--weights cannot be loaded into a SavedModel.")
-        return _from_saved_model(given)
-    preset: dict[str, Any] = {"normalize": "unit"} if is_demo else {}
-    if is_text and not is_demo and presets.is_preset(given):
-        model, preset = presets.load(given)
-    else:
-        model = load_keras(given, options.custom_objects)
-    is_live = model is given
-    shape, dtype = _keras_input(model, image_size)
-    if weights:
-        if is_live:
-            raise InputError("weights would change the live model. Load them into it yourself.")
-        if not model.built:
-            _build(model, image_size or (64,), dtype)
-        load_weights(model, weights)
-    structure = getattr(model, "input", None) if isinstance(model, keras.Function) else None
-    names = getattr(model, "output_names", None) or []
+    if isinstance(given, str):
+        model = _from_text(given, weights, options, image_size)
+        model.name = weights or given
+        return model
+    network = _built(given, given)
+    if weights and network is given:
+        raise InputError("weights would change the live model. Load them into it yourself.")
+    model = _from_object(network, weights, image_size)
+    model.name, model.is_live = weights or model.name, network is given
+    return model
 
-    def call(images: tf.Tensor, training: bool = False) -> Any:
-        wrapped = images if structure is None else tf.nest.pack_sequence_as(structure, [images])
-        result = model(wrapped, training=training)
-        named = isinstance(result, list | tuple) and len(result) == len(set(names))
-        return dict(zip(names, result, strict=True)) if named else result
 
-    return Model(
-        name=weights or (given if is_text else model.name),
-        call=call,
-        shape=shape,
-        dtype=dtype,
-        is_live=is_live,
-        rescales=_rescales(model),
-        preset=preset,
-        keras_model=model,
+def _from_text(
+    given: str, weights: str | None, options: ModelOptions, image_size: tuple[int, ...]
+) -> Model:
+    if given == demo.ADDRESS:
+        model = from_keras(load_keras(given, None), weights)
+        model.preset = {"normalize": "unit"}
+        return model
+    if not is_address(given) and tf.saved_model.contains_saved_model(given):
+        _refuse_weights(weights, "a SavedModel")
+        return _from_saved_model(given, _read_saved_model(given))
+    if hub.is_hub_model(given):
+        found = hub.open_hub_model(given, prefers_torch=options.runtime == "torch")
+        model = _from_object(found.network, weights, image_size, is_own=True)
+        model.preset, model.class_names, model.notes = found.preset, found.class_names, found.notes
+        if not model.keras_model:
+            model.digest += found.digest
+            model.is_opaque, model.outputs = False, "logits"
+        return model
+    suffix = "." + given.lower().rpartition(".")[2]
+    if suffix in (*KERAS_FILES, *_DEPLOYED_FILES):
+        _check_file(given)
+        if suffix in KERAS_FILES:
+            return from_keras(load_keras(given, options.custom_objects), weights, image_size)
+        _refuse_weights(weights, f"a {suffix} file")
+        return _DEPLOYED_FILES[suffix](given)
+    if is_builder(given):
+        return _from_object(_built(imports.load(given), given), weights, image_size)
+    if suffix in (".pt", ".pth", ".bin", ".ckpt", ".safetensors") and files.exists(given):
+        raise InputError(
+            f"{given} holds PyTorch's weights or a pickled model, which tfpipe does not run. Build "
+            "the model with --model=module:function, and give its state_dict as --weights."
+        )
+    fault = "is of no known kind" if files.exists(given) else "does not exist"
+    raise InputError(
+        f"--model={given} {fault}. Give a .keras, .h5, .onnx or .tflite file, a SavedModel "
+        "folder, hf://OWNER/NAME, or module:function."
     )
 
 
-def _build(model: keras.Model, size: tuple[int, ...], dtype: tf.DType) -> None:
+def _check_file(path: str) -> None:
+    if not files.exists(path):
+        raise InputError(f"There is no model file {path}.")
+    with files.reading(path) as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
+
+
+def _built(given: Any, name: Any) -> Any:
+    """What a function without arguments returns. Anything else is the model itself."""
+    if not callable(given) or _is_network(given) or not _needs_no_argument(given):
+        return given
     try:
-        model(tf.zeros([1, size[0], size[-1], 3], dtype))
+        built = given()
     except Exception as error:
-        raise InputError(
-            f"{model.name} fails on RGB images of {size[0]}x{size[-1]}. Give --image_size, or "
-            f"call the model once in the function that builds it. {brief(error)}"
-        ) from error
+        raise InputError(f"Cannot build a model from {name}: {brief(error)}") from error
+    if not (_is_network(built) or callable(built)):
+        raise InputError(f"{name} returned a {type(built).__name__}, not a model.")
+    return built
 
 
-def _keras_input(
-    model: keras.Model, image_size: tuple[int, ...]
-) -> tuple[tuple[int | None, ...], tf.DType]:
-    inputs = getattr(model, "inputs", None)
-    if inputs:
-        return _image_input(model.name, inputs)
-    # A subclassed model has no symbolic input, but remembers the shape that it was built for.
-    built_for = list((model.get_build_config() or {}).values())
-    if (
-        len(built_for) == 1
-        and isinstance(built_for[0], tuple | list)
-        and len(built_for[0]) in (3, 4)
-    ):
-        sides = [None] * 2 if image_size else built_for[0][1:3]
-        return (None, *sides, *built_for[0][3:]), tf.float32
-    return (None, None, None, 3), tf.float32
+def _is_network(given: Any) -> bool:
+    return is_keras_model(given) or pytorch.is_module(given) or hasattr(given, "signatures")
 
 
-def _image_input(name: str, inputs: list[Any]) -> tuple[tuple[int | None, ...], tf.DType]:
-    shapes = [tf.TensorShape(tensor.shape) for tensor in inputs]
-    if len(inputs) != 1 or shapes[0].rank not in (3, 4):
-        raise InputError(
-            f"{name} must take one batch of images, but takes {', '.join(map(str, shapes))}."
-        )
-    return tuple(shapes[0].as_list()), tf.as_dtype(inputs[0].dtype)
+def _needs_no_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
-def _from_saved_model(given: Any) -> Model:
-    """From its folder, or from what `tf.saved_model.load` returned."""
-    name, loaded = "saved_model", given
-    if isinstance(given, str):
-        try:
-            with files.without_wildcards(given) as folder:
-                name, loaded = given, tf.saved_model.load(folder)
-        except Exception as error:
-            raise InputError(f"Cannot load the SavedModel {given}: {brief(error)}") from error
+def _from_object(
+    network: Any, weights: str | None, image_size: tuple[int, ...], *, is_own: bool = False
+) -> Model:
+    """`is_own` says that nobody else holds it."""
+    if is_keras_model(network):
+        return from_keras(network, weights, image_size)
+    if pytorch.is_module(network):
+        return pytorch.from_module(network, weights, is_own=is_own)
+    if hasattr(network, "signatures"):
+        _refuse_weights(weights, "a SavedModel")
+        return _from_saved_model("saved_model", network)
+    if not callable(network):
+        raise InputError(f"A {type(network).__name__} is no model, and no function of images.")
+    _refuse_weights(weights, "a function of images")
+    name = getattr(network, "__name__", type(network).__name__).strip("<>")
+    if not isinstance(network, tf.types.experimental.PolymorphicFunction):
+        return Model(name, network, (None,) * 4, tf.float32, "python", is_opaque=True)
+    specs = network.input_signature or [tf.TensorSpec([None] * 4)]
+    return Model(name, network, image_input(name, [s.shape for s in specs]), specs[0].dtype)
+
+
+def _refuse_weights(weights: str | None, kind: str) -> None:
+    if weights:
+        raise InputError(f"--weights cannot be loaded into {kind}.")
+
+
+def _read_saved_model(path: str) -> Any:
+    try:
+        with files.without_wildcards(path) as folder:
+            return tf.saved_model.load(folder)
+    except Exception as error:
+        raise InputError(f"Cannot load the SavedModel {path}: {brief(error)}") from error
+
+
+def _from_saved_model(name: str, loaded: Any) -> Model:
     keys = list(loaded.signatures)
     key = keys[0] if len(keys) == 1 else "serving_default"
     if key not in keys:
         others = suggestion(key, keys) if keys else " Save it again with `signatures=`."
         raise InputError(f"{name} has no signature {key!r}.{others}")
     inputs = loaded.signatures[key].structured_input_signature[1]
-    shape, dtype = _image_input(name, list(inputs.values()))
+    shape = image_input(name, [spec.shape for spec in inputs.values()])
+    dtype = next(iter(inputs.values())).dtype
     return Model(
         name, lambda images: loaded.signatures[key](**dict.fromkeys(inputs, images)), shape, dtype
     )
-
-
-def _rescales(model: keras.Model) -> bool:
-    """Whether the first thing that it does to the pixels' values is to divide them."""
-    for step in _steps(model):
-        if isinstance(step, keras.layers.Rescaling):
-            return bool(tf.reduce_max(tf.cast(step.scale, tf.float32)) < 0.02)
-        if not type(step).__name__.startswith(_KEEPS_THE_SCALE):
-            break
-    return False
-
-
-def _steps(model: keras.Model) -> Iterator[Any]:
-    """Layers and operations in running order; a subclassed model's order is not known."""
-    if not isinstance(model, keras.Sequential | keras.Function):
-        yield model
-        return
-    for step in model.layers if isinstance(model, keras.Sequential) else model.operations:
-        yield from _steps(step)
 
 
 def _name_apart(models: list[Model]) -> None:

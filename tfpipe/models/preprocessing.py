@@ -28,6 +28,11 @@ class Normalization:
         """By 255, or about that."""
         return max(self.scale) < 0.1
 
+    @property
+    def extent(self) -> tuple[float, float]:
+        """The least and the most that it makes of a pixel."""
+        return min(self.offset), float(np.max(np.multiply(self.scale, 255) + self.offset))
+
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         if self.changes_nothing:
             return images

@@ -84,7 +84,9 @@ class TaskPart:
         return self.task.options
 
 
-def make_task(options: TaskOptions, output_shape: list[int]) -> Task:
+def make_task(
+    options: TaskOptions, output_shape: list[int], own_names: list[str] | None = None
+) -> Task:
     """`tfpipe/config/tasks.py` has the table of their names."""
     return importlib.import_module(f"tfpipe.tasks.{options.name}").TASK(options, output_shape)
 

@@ -16,7 +16,8 @@ from tfpipe.engine.devices import failure_kind, is_out_of_memory, with_xla_fallb
 from tfpipe.engine.plan import Pipeline
 from tfpipe.errors import InputError, brief
 from tfpipe.models.graph import trace_digest
-from tfpipe.models.loading import Model, load_keras
+from tfpipe.models.keras_models import load_keras
+from tfpipe.models.model import Model
 from tfpipe.models.runtimes.tensorflow_graph import apply
 from tfpipe.store.fingerprint import digest_of
 from tfpipe.training.batches import Stream

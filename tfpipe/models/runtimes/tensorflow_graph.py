@@ -1,50 +1,45 @@
 """The TensorFlow runtime: a model frozen at each input size, and rewritten for a precision."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.errors import InputError, brief, suggestion
+from tfpipe.errors import InputError, brief
+from tfpipe.models import inspection
 from tfpipe.models.fusion import fuse
-from tfpipe.models.graph import Graph, freeze, producer
-from tfpipe.models.loading import Model
+from tfpipe.models.graph import Graph, freeze
+from tfpipe.models.layout import chosen_output, from_own_layout, in_own_layout
 from tfpipe.models.mixed import to_float32, to_mixed
-from tfpipe.models.runtime import Forward, Holder
+from tfpipe.models.model import Model
+from tfpipe.models.runtime import Forward, Holder, Runtime, blaming
 from tfpipe.views.geometry import Size
 
-_SHAPE_ONLY = {"Reshape", "Squeeze", "Cast", "Transpose", "ExpandDims"}
-_LAST_OPERATION = {
-    **dict.fromkeys(["Softmax", "Sigmoid"], "probabilities"),
-    **dict.fromkeys(["MatMul", "BiasAdd", "Conv2D", "LogSoftmax"], "logits"),
-}
 
+class TensorFlowGraph(Runtime):
+    name = "tensorflow"
+    joins_graph = True
+    precisions = ("bfloat16", "float16")
 
-class TensorFlowGraph:
-    def __init__(self, model: Model, sizes: Iterable[Size], output_name: str | None) -> None:
+    def __init__(self, model: Model, sizes: list[Size], output_name: str | None) -> None:
+        super().__init__(model, sizes, output_name)
         self._fixed_batch, self._channels = model.shape[0], model.image_shape[2]
-        self._graphs: dict[Size, Graph] = {}
+        self.graphs: dict[Size, Graph] = {}
         self._output_shapes: dict[Size, list[int]] = {}
         self._traces = []  # TensorFlow forgets a Python callback with the trace that made it.
         for size in sizes:
             function = _trace(model, size, output_name)
-            self._graphs[size] = to_float32(_frozen(function, model.name))
+            self.graphs[size] = to_float32(_frozen(function, model.name))
             self._output_shapes[size] = _output_shape(function)
-            if self._graphs[size].calls_python():
+            if self.graphs[size].calls_python():
                 self._traces.append(function)
-
-    @property
-    def output_shape(self) -> list[int]:
-        return next(iter(self._output_shapes.values()))
-
-    @property
-    def weight_bytes(self) -> int:
-        return sum(w.nbytes for graph in self._graphs.values() for w in graph.weights().values())
+        self.output_shape = self._output_shapes[sizes[0]]
+        weights = (one for graph in self.graphs.values() for one in graph.weights().values())
+        self.weight_bytes = sum(one.nbytes for one in weights)
 
     def peak_values(self) -> int:
         peak, images = 1, self._fixed_batch or 1
-        for size, graph in self._graphs.items():
+        for size, graph in self.graphs.items():
             with tf.Graph().as_default() as traced:
                 weights = {
                     k: tf.compat.v1.placeholder(w.dtype, w.shape)
@@ -63,22 +58,24 @@ class TensorFlowGraph:
         return bool(self._traces)
 
     def digest(self) -> str:
-        graphs = self._graphs.values()
+        graphs = self.graphs.values()
         if self.is_opaque():  # A callback's name differs between processes.
             weights = (one for graph in graphs for one in graph.weights().values())
             return " ".join(hashlib.sha256(one.tobytes()).hexdigest() for one in weights)
         return " ".join(graph.digest() for graph in graphs)
 
     def evident_outputs(self) -> str | None:
-        graph = next(iter(self._graphs.values()))
-        node = graph.nodes.get(producer(graph.output))
-        while node is not None and node.op in _SHAPE_ONLY:
-            node = graph.nodes.get(producer(node.input[0]))
-        return None if node is None else _LAST_OPERATION.get(node.op)
+        return inspection.evident_outputs(self.graphs[self.sizes[0]])
 
-    def forward(self, precision: str | None, hold: Holder | None) -> Forward:
+    def own_scaling(self) -> str | None:
+        shape = [self._fixed_batch or 2, *self.sizes[0], self._channels]
+        return inspection.own_scaling(self.graphs[self.sizes[0]], shape)
+
+    def forward(
+        self, precision: str | None, hold: Holder | None = None, streams: int = 1
+    ) -> Forward:
         ready = {}
-        for size, graph in self._graphs.items():
+        for size, graph in self.graphs.items():
             if precision:
                 graph = fuse(graph)
             if precision not in (None, "float32"):
@@ -110,21 +107,11 @@ def _in_batches(forward: Forward, images: tf.Tensor, size: int | None) -> tf.Ten
 
 def apply(model: Model, images: tf.Tensor, output_name: str | None) -> tf.Tensor:
     """From normalised float32 images, channels last, to the chosen output in float32."""
-    if model.channels_first:
-        images = tf.transpose(images, [0, 3, 1, 2])
-    elif len(model.shape) == 3:
-        images = images[..., 0]
+    images = in_own_layout(model, images, tf)
     if model.dtype.is_integer:
         images = tf.round(images)
-    output = _choose(model.call(tf.saturate_cast(images, model.dtype)), output_name)
-    if not output.dtype.is_floating:
-        raise InputError(
-            f"{model.name} returns {output.dtype.name} values, but views are merged by their "
-            "scores. It must return logits, probabilities or other real numbers."
-        )
-    if model.channels_first and output.shape.rank == 4:
-        output = tf.transpose(output, [0, 2, 3, 1])
-    return tf.cast(output, tf.float32)
+    output = chosen_output(model.call(tf.saturate_cast(images, model.dtype)), output_name)
+    return tf.cast(from_own_layout(model, output, tf), tf.float32)
 
 
 def _trace(model: Model, size: Size, output_name: str | None) -> Any:
@@ -132,14 +119,8 @@ def _trace(model: Model, size: Size, output_name: str | None) -> Any:
         return apply(model, images, output_name)
 
     spec = tf.TensorSpec([model.shape[0], *size, model.image_shape[2]])
-    try:
+    with blaming(model.name, size):
         return tf.function(call, autograph=False).get_concrete_function(spec)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"{model.name} fails on images of {size[0]}x{size[1]}: {brief(error)}"
-        ) from error
 
 
 def _frozen(function: Any, name: str) -> Graph:
@@ -159,26 +140,3 @@ def _output_shape(function: Any) -> list[int]:
         spec = function.inputs[0].shape  # A batch of one could lose its axis to a squeeze.
         shape = function(tf.zeros([spec[0] or 2, *spec[1:]])).shape
     return list(shape[1:]) or [1]
-
-
-def _named(result: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, tf.Tensor]]:
-    """Each tensor, under its key or position; nested ones as `head/logits`."""
-    if not tf.nest.is_nested(result):
-        yield "/".join(path) or "0", result
-        return
-    for key, inner in result.items() if isinstance(result, Mapping) else enumerate(result):
-        if inner is not None:
-            yield from _named(inner, (*path, str(key)))
-
-
-def _choose(outputs: Any, name: str | None) -> tf.Tensor:
-    result = dict(_named(outputs))
-    if name is None and len(result) == 1:
-        return next(iter(result.values()))
-    if name is None:
-        raise InputError(
-            f"The model's outputs are {', '.join(result)}. Pick one with --output_name."
-        )
-    if str(name) not in result:
-        raise InputError(f"The model has no output {name!r}.{suggestion(str(name), result)}")
-    return result[str(name)]

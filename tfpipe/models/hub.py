@@ -12,7 +12,20 @@ from tfpipe.errors import InputError, brief
 from tfpipe.models.preprocessing import Normalization, normalization
 
 
-def is_preset(text: str) -> bool:
+@dataclasses.dataclass
+class HubModel:
+    network: Any  # A Keras model, or a `torch.nn.Module` from images to logits.
+    preset: dict[str, Any]  # Defaults for the preprocessing options.
+    class_names: list[str] | None = None
+    notes: list[str] = dataclasses.field(default_factory=list)
+    digest: str = ""  # Of all but the weights that decides what a module computes.
+
+
+def open_hub_model(text: str, *, prefers_torch: bool) -> HubModel:
+    return HubModel(*load(text))
+
+
+def is_hub_model(text: str) -> bool:
     return is_address(text) or files.exists(files.join(text, "config.json"))
 
 
