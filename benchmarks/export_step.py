@@ -113,7 +113,7 @@ def programs(pipeline, batch, precision):
         forward = model.runtime.forward(precision, lambda _: next(remaining))
         result = Step(pipeline, [forward], jit=True)(batch)
         # `merged[0]` comes first. The rest is returned too, or XLA would not compute it.
-        return tf.nest.flatten((result.merged, result._replace(merged=())))
+        return tf.nest.flatten((result.merged, result._replace(merged=(), raw=())))
 
     def views(batch):
         viewer = Step(pipeline, [], jit=True).viewer

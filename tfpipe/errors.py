@@ -35,7 +35,7 @@ def check_utf8(text: str) -> str:
 
 
 @contextlib.contextmanager
-def without_warnings() -> Iterator[None]:
-    """Threads that overlap in `catch_warnings` would leave every warning off for good."""
-    with _QUIET, warnings.catch_warnings(action="ignore"):
-        yield
+def recorded_warnings() -> Iterator[list[warnings.WarningMessage]]:
+    """None is shown. Threads that overlap in `catch_warnings` would leave them off for good."""
+    with _QUIET, warnings.catch_warnings(record=True, action="always") as found:
+        yield found

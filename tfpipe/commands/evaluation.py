@@ -153,7 +153,9 @@ class _Evaluation:
         return self.folder.has_work(file_names(self.runner.plan))
 
     def warm_up(self) -> Calibration:
-        for text in self.runner.plan.source.notes:
+        plan = self.runner.plan
+        of_models = (text for model in plan.pipeline.models for text in model.runtime.model.notes)
+        for text in dict.fromkeys([*plan.source.notes, *of_models]):
             self.reporter.note(text)
         return self.cluster.watching(self.runner.warm_up)
 

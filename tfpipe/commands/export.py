@@ -45,12 +45,17 @@ def export(model: Any = None, data: Any = None, **keywords: Any) -> str:
 def _module(pipeline: Pipeline, *, ignore_exif: bool) -> tf.Module:
     if any(one.host_steps for one in pipeline.inputs):
         raise InputError("A view that runs on the host cannot be exported. Make it a tf.function.")
+    for model in (one for one in pipeline.models if not one.runtime.joins_graph):
+        raise InputError(
+            f"{model.name} runs on {model.runtime.name}, which a SavedModel cannot hold. "
+            "tfpipe.Predictor can serve it."
+        )
     noise = np.random.default_rng(0)
     canvases = tuple(
         noise.integers(0, 256, (4, *one.canvas.shape), np.uint8) for one in pipeline.inputs
     )
     step = plain_step(pipeline, "float32")
-    settle_outputs(step, {"index": np.arange(4, dtype=np.int32), "inputs": canvases})
+    settle_outputs(pipeline, {"index": np.arange(4, dtype=np.int32), "inputs": canvases})
 
     def paint(content: tf.Tensor) -> tuple[tf.Tensor, ...]:
         image = decode_in_graph(content, ignore_exif=True)

@@ -1,5 +1,6 @@
 """A warm predictor for single images."""
 
+import dataclasses
 import os
 import threading
 import warnings
@@ -24,7 +25,8 @@ from tfpipe.errors import InputError, brief
 class Predictor:
     """Stays warm between calls. It takes the options of `predict`.
 
-    The first call compiles the step, and checks its precision on that image.
+    The first call compiles the step, and checks it on that image. One image cannot show that
+    mixed precision is safe, so `precision="auto"` is float32 here.
     """
 
     def __init__(self, model: Any, **options: Any) -> None:
@@ -32,6 +34,7 @@ class Predictor:
         self._pipeline = serving_pipeline(self._options)
         self._scorer: Scorer | None = None
         self._warming = threading.Lock()
+        self.runtime: str | None = None
         self.precision: str | None = None
         self.devices: list[str] = []
 
@@ -59,11 +62,10 @@ class Predictor:
         source, run = open_data(DataOptions(data=pixels[None]), labelled=False), self._options.run
         plan = Plan(self._pipeline, source, None, np.zeros(1, np.int32))
         self._feed = plan.feed()
+        devices = dataclasses.replace(find_devices(run.tpu, warnings.warn), is_for_latency=True)
         with true_float32():
-            scorer, found = warm_up(
-                plan, run, find_devices(run.tpu, warnings.warn), lambda note: None
-            )
-        self.precision, self.devices = found.precision, found.devices
+            scorer, found = warm_up(plan, run, devices, lambda note: None)
+        self.runtime, self.precision, self.devices = found.runtime, found.precision, found.devices
         return scorer
 
     def _pixels(self, image: Any) -> np.ndarray:

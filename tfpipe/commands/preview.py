@@ -70,11 +70,12 @@ def preview(model: Any = None, data: Any = None, **keywords: Any) -> str:
 
 def _answers(pipeline: Pipeline, batch: Batch) -> list[list[str]]:
     step, task = plain_step(pipeline), pipeline.task
-    settle_outputs(step, batch)
+    settle_outputs(pipeline, batch)
+    tensors = tf.nest.map_structure(tf.constant, batch)
 
     @tf.function(autograph=False)
-    def each_view(batch: Batch) -> tf.Tensor:
-        values, _ = step.values(batch, pipeline.models[0], step.outputs(batch)[0])
-        return task.scoring.alone(values)
+    def each_view(batch: Batch, outputs: list[tf.Tensor]) -> tf.Tensor:
+        return task.scoring.alone(step.values(batch, pipeline.models[0], outputs)[0])
 
-    return [list(map(task.presentation.caption, view)) for view in each_view(batch).numpy()]
+    views = each_view(tensors, step.outputs(tensors)[0]).numpy()
+    return [list(map(task.presentation.caption, view)) for view in views]

@@ -100,7 +100,7 @@ def _how_it_ran(accounts: list[Account]) -> dict[str, Any]:
     )
     waiting = sum(waited) / sum(seconds) if busy else None
     return {
-        **{key: accounts[0][key] for key in ("precision", "drift", "batch_size")},
+        **{key: accounts[0][key] for key in ("runtime", "precision", "drift", "batch_size")},
         "devices": [name for account in accounts for name in account["devices"]],
         "workers": sum(account["workers"] for account in accounts),
         "timing": {

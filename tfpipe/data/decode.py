@@ -12,7 +12,7 @@ import tensorflow as tf
 from PIL import Image, UnidentifiedImageError
 
 from tfpipe.data import exif
-from tfpipe.errors import without_warnings
+from tfpipe.errors import recorded_warnings
 
 MAX_PIXELS = 170_000_000
 
@@ -69,7 +69,7 @@ def open_image(content: bytes, *, ignore_exif: bool, side: int | None = None) ->
 
 
 def _opened(content: bytes) -> Image.Image:
-    with without_warnings():
+    with recorded_warnings():
         return Image.open(io.BytesIO(content), formats=_formats())
 
 

@@ -3,7 +3,7 @@
 import tensorflow as tf
 from PIL import ExifTags, Image
 
-from tfpipe.errors import without_warnings
+from tfpipe.errors import recorded_warnings
 
 _ORIENTATION_TAG = ExifTags.Base.Orientation.value
 # The orientations that are undone by a transpose, and then by reversing the rows and the columns.
@@ -26,7 +26,7 @@ def may_be_turned(content: tf.Tensor) -> tf.Tensor:
 def upright_image(image: Image.Image) -> Image.Image:
     """`ImageOps.exif_transpose` also rewrites the other tags, and fails on a camera's odd ones."""
     try:
-        with without_warnings():
+        with recorded_warnings():
             code = image.getexif().get(_ORIENTATION_TAG)
     except Exception:  # Damaged metadata leaves the pixels good.
         return image

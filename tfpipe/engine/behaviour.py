@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfpipe.engine.devices import true_float32
 from tfpipe.engine.plan import Plan
-from tfpipe.engine.step import Step
+from tfpipe.engine.step import Step, on_tensors
 from tfpipe.engine.warmup import first_outputs, probe_of
 from tfpipe.errors import InputError
 from tfpipe.models.runtime import Forward
@@ -33,11 +33,11 @@ def behaviour_of(plan: Plan, fingerprint: Fingerprint) -> Behaviour:
         # A model that is sure of these images would hide a change in their views.
         return lambda pixels: (pixels, forward(pixels))
 
-    forwards = [with_pixels(m.runtime.forward(None, tf.constant)) for m in plan.pipeline.models]
+    forwards = [with_pixels(on_tensors(m.runtime, None)) for m in plan.pipeline.models]
     outputs_for = first_outputs(Step(plan.pipeline, forwards, jit=False))
     tries = _DRAWS // min(_IMAGES, len(plan.indices) or 1)
     found = (
-        list(map(_projected, tf.nest.flatten(outputs_for(probe_of(plan, most=_IMAGES)))))
+        list(map(_projected, tf.nest.flatten(outputs_for(probe_of(plan, count=_IMAGES)))))
         for _ in range(tries)
     )
     try:

@@ -55,6 +55,14 @@ class Devices:
     kind: str  # CPU, GPU or TPU.
     strategy: tf.distribute.Strategy | None = None
     whole_step_xla: bool = False
+    is_staged: bool = False  # The step is in `Stages`, and not one function.
+    is_for_latency: bool = False  # One image at a time has all the cores.
+
+    def for_host_runtimes(self, *, is_on_gpu: bool) -> "Devices":
+        """They take arrays, one call at a time for each stream."""
+        if self.kind == "TPU":
+            raise InputError("A TPU runs only TensorFlow's models, on --runtime=tensorflow.")
+        return Devices("GPU" if is_on_gpu else "CPU", None, False, True, self.is_for_latency)
 
     @property
     def names(self) -> list[str]:
@@ -65,20 +73,23 @@ class Devices:
     @property
     def streams(self) -> int:
         """Steps in flight. On an accelerator, one computes while others copy in and out."""
+        if self.is_for_latency:
+            return 1
         if self.kind != "CPU":
             return 1 if self.kind == "TPU" else 3
         alone = tf.config.threading.get_intra_op_parallelism_threads() == 1
         return cores() if alone else min(cores(), 4)
 
-    def best_precision(self) -> str:
+    def fast_precisions(self) -> list[str]:
+        """The 16-bit ones that gain here. float16 comes first, as it leaves fewer near ties."""
         if self.kind == "GPU":
             details = map(tf.config.experimental.get_device_details, _gpus())
-            oldest = min(one.get("compute_capability", (0, 0)) for one in details)
-            return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
-        return "bfloat16" if self.kind == "TPU" or has_fast_bfloat16() else "float32"
+            oldest = min((one.get("compute_capability", (0, 0)) for one in details), default=(7, 0))
+            return ["float16"] * (oldest >= (7, 0)) + ["bfloat16"] * (oldest >= (8, 0))
+        return ["bfloat16"] * (self.kind == "TPU" or has_fast_bfloat16())
 
     def best_batch_size(self, view_pixels: int, views: int, peak_values: int = 0) -> int:
-        """Images a device. A CPU does best when a step's activations stay in its cache.
+        """Images a device.
 
         `peak_values` is the size of the largest tensor that one view of one image makes.
         """
@@ -86,8 +97,22 @@ class Devices:
             passes = min(512 * 224**2 / view_pixels, _USUAL_VALUES / max(peak_values, 1))
             return int(np.clip(passes // views, 1, 4096))
         # Many streams share one interpreter, so each needs longer steps.
-        passes = max(100 * 32**2 / view_pixels, 8 * min(1, 224**2 / view_pixels))
+        passes = max(200 * 32**2 / view_pixels, 20 * min(1, 224**2 / view_pixels))
         return int(np.clip(round(passes * max(1, self.streams / 8) / views), 1, 512))
+
+    def best_rows(self, view_pixels: int, rows: int, *, is_second: bool) -> int:
+        """Views in one call of a model, of a staged step's `rows`.
+
+        A CPU does best when a call's activations stay in its cache. A second scorer gets few views.
+        """
+        if self.kind != "CPU":
+            return -(-rows // 16) if is_second else rows
+        most = (
+            8 * 32**2 / view_pixels
+            if is_second
+            else max(50 * 32**2, min(view_pixels, 224**2) * 5) / view_pixels
+        )
+        return max(size for size in range(1, max(1, int(most)) + 1) if is_second or not rows % size)
 
     @property
     def holder(self) -> Holder | None:
@@ -109,9 +134,9 @@ class Devices:
         traced = {}  # For each type of pixels.
 
         def run(batch: Batch) -> Any:
-            count = len(batch["index"])
+            count, batch = len(batch["index"]), {k: v for k, v in batch.items() if k != "wanted"}
             with tf.device("CPU:0"):
-                tensors = tf.nest.map_structure(lambda a: tf.constant(_padded(a, total)), batch)
+                tensors = tf.nest.map_structure(lambda a: tf.constant(padded(a, total)), batch)
             if (kind := batch["inputs"][0].dtype) not in traced:
                 traced[kind] = on_devices.get_concrete_function(tensors)
             results = traced[kind](tensors) if self.strategy else [traced[kind](tensors)]
@@ -154,7 +179,9 @@ def find_devices(tpu: str | None, note: Callable[[str], None]) -> Devices:
         own = tf.constant(0).device.rpartition("device:")[0]
     names = [name for name in names if name.startswith((own, "/device:"))]
     strategy = tf.distribute.MirroredStrategy(names) if len(names) > 1 else None
-    return Devices(kind, strategy, whole_step_xla=kind == "GPU")
+    return Devices(
+        kind, strategy, whole_step_xla=kind == "GPU", is_staged=kind == "CPU" and not strategy
+    )
 
 
 def _why_no_gpu() -> str:
@@ -185,10 +212,10 @@ def share_gpus(place: int, sharers: int) -> None:
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
-def is_out_of_memory(error: tf.errors.OpError) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     """XLA and cuDNN report some as UNKNOWN or INTERNAL."""
     is_so = isinstance(error, tf.errors.ResourceExhaustedError)
-    return is_so or bool(_OUT_OF_MEMORY.search(error.message))
+    return is_so or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def failure_kind(error: Exception, *, on_a_cpu: bool) -> type[Exception]:
@@ -239,7 +266,7 @@ def _gpus() -> list[tf.config.PhysicalDevice]:
     return list(tf.config.get_visible_devices("GPU"))
 
 
-def _padded(array: np.ndarray, length: int) -> np.ndarray:
+def padded(array: np.ndarray, length: int) -> np.ndarray:
     if len(array) == length:
         return array
     return np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])

@@ -208,6 +208,7 @@ def fingerprint_of(
         "views": (pipeline.policy.names, pipeline.policy.weights),
         "class_names": pipeline.task.class_names,
         "preprocessing": [(model.canvas, model.normalization) for model in pipeline.models],
+        "runtime": options.model.runtime,
         "names": pipeline.names if len(pipeline.models) > 1 else None,
         **more_settings,
     }

@@ -8,6 +8,7 @@ from tfpipe.data.canvas import Canvas
 from tfpipe.data.host_views import Input
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
+from tfpipe.models.conversion import CONVERTERS
 from tfpipe.models.model import Model
 from tfpipe.models.preprocessing import Normalization, normalization
 from tfpipe.models.runtime import Runtime
@@ -27,6 +28,7 @@ class PreparedModel:
     normalization: Normalization
     # Logits or probabilities. None until real outputs show which, and for outputs that are neither.
     outputs: str | None
+    asked_runtime: str = "auto"
 
     @property
     def are_outputs_evident(self) -> bool:
@@ -57,6 +59,15 @@ def prepare_model(
     policy: Policy,
     source: Source | None,
 ) -> PreparedModel:
+    if options.runtime not in (
+        "auto",
+        model.runtime,
+        *["openvino"] * (model.runtime in CONVERTERS),
+    ):
+        raise InputError(
+            f"--runtime={options.runtime} cannot run {model.name}, which is for {model.runtime}. "
+            "--runtime=auto gives each model its own."
+        )
     canvas = build_canvas(preprocessing, policy, model, source)
     from_files = source is None or source.is_encoded
     sizes = dict.fromkeys(view.input_size(canvas.input_size) for view in policy.views)
@@ -74,6 +85,7 @@ def prepare_model(
         canvas,
         _normalization(runtime, preprocessing.normalize, from_files),
         outputs,
+        options.runtime,
     )
 
 

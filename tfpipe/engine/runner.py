@@ -1,7 +1,6 @@
 """Scores a plan's images and saves them as progress, for every command that runs a model."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Generator, Iterator
 
@@ -35,11 +34,12 @@ class Runner:
         return twin
 
     def warm_up(self, precision: str | None = None) -> Calibration:
-        """`precision` replaces that of the options."""
-        options = dataclasses.replace(self.options, precision=precision or self.options.precision)
-        devices = find_devices(options.tpu, self.note)
+        """`precision` is the one that the run's workers have agreed on."""
+        devices = find_devices(self.options.tpu, self.note)
         with true_float32():
-            self.scorer, calibration = warm_up(self.plan, options, devices, self.note)
+            self.scorer, calibration = warm_up(
+                self.plan, self.options, devices, self.note, precision
+            )
         return calibration
 
     def scores(

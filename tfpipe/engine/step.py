@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,11 +12,11 @@ from tfpipe.data.feed import Batch
 from tfpipe.engine.plan import Pipeline
 from tfpipe.engine.prepared_model import PreparedModel, input_for
 from tfpipe.engine.viewer import Viewer, by_size
-from tfpipe.models.runtime import Forward
+from tfpipe.models.runtime import Forward, Runtime
 from tfpipe.store.scores import ModelScores
 from tfpipe.views import geometry, render
 from tfpipe.views.draws import Draws
-from tfpipe.views.steps import View
+from tfpipe.views.steps import IDENTITY, View
 
 
 class StepResult(NamedTuple):
@@ -24,6 +25,10 @@ class StepResult(NamedTuple):
     sound: Any  # Whether the image's outputs can be scored.
     merged: tuple[Any, ...]
     models: tuple[ModelScores, ...]
+    # How far the merge's and the baseline's decisions are from changing: [images, models, 2].
+    leads: Any
+    # Each model's own outputs for each input size, [images, views, values], the leading view first.
+    raw: tuple[Any, ...]
 
 
 class Step:
@@ -38,6 +43,12 @@ class Step:
         self._policy = pipeline.policy
         self._scoring = pipeline.task.scoring
         self._score = tf.function(self._result, jit_compile=jit, autograph=False)
+        self._groups = [by_size(self._policy.views, m.canvas.input_size) for m in pipeline.models]
+        # For each model and input size, the place of identity among its views, or else 0.
+        self.leading = [
+            [views.index(IDENTITY) if IDENTITY in views else 0 for views in groups]
+            for groups in self._groups
+        ]
 
     def with_models(self, forwards: Sequence[Forward]) -> "Step":
         """Shares what is compiled already."""
@@ -46,17 +57,20 @@ class Step:
         return twin
 
     def __call__(self, batch: Batch) -> StepResult:
-        without_pixels = {name: batch[name] for name in batch if name != "inputs"}
-        return self._score(without_pixels, self.outputs(batch))
+        return self.score(batch, self.outputs(batch))
+
+    def score(self, batch: Batch, outputs: list[list[tf.Tensor]]) -> StepResult:
+        return self._score({name: batch[name] for name in batch if name != "inputs"}, outputs)
 
     def _result(self, batch: Batch, everyones_outputs: list[list[tf.Tensor]]) -> StepResult:
         pipeline, scoring, label = self.pipeline, self._scoring, batch.get("label")
         sound: list[tf.Tensor] = []
-        everything, results = [], []
+        everything, results, leads = [], [], []
         for model, outputs in zip(pipeline.models, everyones_outputs, strict=True):
             sound += (self.is_sound(one, model, batch["index"]) for one in outputs)
             values, weights = self.values(batch, model, outputs)
             merged, scores = self._scored(values, weights, label)
+            leads.append(self._leads(merged, values, label, pipeline.has_baseline))
             if pipeline.has_baseline:
                 alone = scoring.baseline(values[self._policy.identity])
                 scores.baseline.update(scoring.score(alone, label))
@@ -69,7 +83,40 @@ class Step:
         if pipeline.has_ensemble:
             values, weights = (tf.concat(parts, 0) for parts in zip(*everything, strict=True))
             results.append(self._scored(values, weights / len(everything), label))
-        return StepResult(tf.reduce_all(sound, 0), *zip(*results, strict=True))
+            leads.append(self._leads(results[-1][0], values, label, False))
+        raw = tuple(
+            tuple(self.raw(*one, batch["index"]) for one in zip(*pair, strict=True))
+            for pair in zip(everyones_outputs, self.leading, strict=True)
+        )
+        merged, models = zip(*results, strict=True)
+        all_leads = tf.stack(leads, 1) if scoring.has_decisions else ()
+        return StepResult(tf.reduce_all(sound, 0), merged, models, all_leads, raw)
+
+    def _leads(self, merged: Any, values: Any, label: Any, has_baseline: bool) -> Any:
+        scoring = self._scoring
+        if not scoring.has_decisions:
+            return None
+        lead = scoring.lead(merged, label)
+        if scoring.is_decided_by_each_view:
+            each = [scoring.lead_of_a_vote(one) for one in tf.unstack(values)]
+            lead = tf.reduce_min(each, 0)
+        return tf.stack(
+            [lead, self.baseline_lead(values[self._policy.identity or 0], label, has_baseline)], -1
+        )
+
+    def baseline_lead(self, values: Any, label: Any, has_baseline: bool) -> tf.Tensor:
+        """In the units of one view's values, whatever the temperature."""
+        if not has_baseline:
+            return tf.fill(tf.shape(values)[:1], float("inf"))
+        scoring = self._scoring
+        return scoring.lead(scoring.baseline(values), label) * scoring.options.temperature
+
+    def raw(self, outputs: tf.Tensor, leading: int, index: tf.Tensor) -> tf.Tensor:
+        values = math.prod(outputs.shape[1:])
+        rows = tf.reshape(outputs, [-1, tf.size(index), values])
+        if not self._scoring.has_decisions:  # A mask's are too many to keep.
+            rows = rows[..., :: values // 4096 | 1]
+        return tf.transpose(tf.concat([rows[leading:], rows[:leading]], 0), [1, 0, 2])
 
     def _scored(self, values: tf.Tensor, weights: Any, label: Any) -> tuple[Any, ModelScores]:
         merged = self._scoring.merge(values, weights)
@@ -81,18 +128,19 @@ class Step:
         return merged, ModelScores(scores, {}, {})
 
     def outputs(self, batch: Batch) -> list[list[tf.Tensor]]:
-        """Each model's own outputs, [views * images, ...], for each input size.
+        """Each model's own outputs, [views * images, ...], for each input size."""
+        return self.applied(self.views(batch))
 
-        Models that preprocess alike share the views.
-        """
+    def views(self, batch: Batch) -> list[list[tf.Tensor]]:
+        """Each model's inputs. Models that preprocess alike share them."""
         viewer = functools.cache(functools.partial(self.viewer, batch))
         return [
-            [
-                forward(viewer(views, model.canvas, model.normalization))
-                for views in by_size(self._policy.views, model.canvas.input_size)
-            ]
-            for model, forward in zip(self.pipeline.models, self.forwards, strict=True)
+            [viewer(views, model.canvas, model.normalization) for views in groups]
+            for model, groups in zip(self.pipeline.models, self._groups, strict=True)
         ]
+
+    def applied(self, views: list[list[tf.Tensor]]) -> list[list[tf.Tensor]]:
+        return [list(map(*pair)) for pair in zip(self.forwards, views, strict=True)]
 
     def values(
         self, batch: Batch, model: PreparedModel, outputs: list[tf.Tensor]
@@ -138,6 +186,13 @@ class Step:
 
 
 def plain_step(pipeline: Pipeline, precision: str | None = None) -> Step:
-    """With no XLA and no choice of device, so that it runs wherever TensorFlow does."""
-    forwards = [model.runtime.forward(precision, None) for model in pipeline.models]
-    return Step(pipeline, forwards, jit=False)
+    """With no XLA and no choice of device. It can be traced if all its models join the graph."""
+    return Step(pipeline, [on_tensors(m.runtime, precision) for m in pipeline.models], jit=False)
+
+
+def on_tensors(runtime: Runtime, precision: str | None) -> Forward:
+    # An export, which is rewritten, must hold its weights as constants.
+    forward = runtime.forward(precision, None if precision else tf.constant)
+    if runtime.joins_graph:
+        return tf.function(forward, autograph=False)
+    return lambda images: tf.constant(forward(images.numpy()))

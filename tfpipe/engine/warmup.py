@@ -10,27 +10,27 @@ import tensorflow as tf
 from tfpipe.config.layers import RunOptions
 from tfpipe.data.feed import Batch
 from tfpipe.data.host_views import Input
-from tfpipe.engine.adaptive import AdaptiveScorer, audit_sample
 from tfpipe.engine.devices import MOST_VALUES, Devices, failure_kind, is_out_of_memory
+from tfpipe.engine.fast_path import FastPath
 from tfpipe.engine.plan import Pipeline, Plan
-from tfpipe.engine.scorer import Scorer
-from tfpipe.engine.step import Step
+from tfpipe.engine.precision import least_probe_count, probe_count
+from tfpipe.engine.step import Step, plain_step
 from tfpipe.errors import InputError, brief
+from tfpipe.models.runtimes.openvino import OpenVino
 from tfpipe.store.run_folder import Note
 from tfpipe.store.scores import concatenate, take
 from tfpipe.views import pixel_scale
 from tfpipe.views.custom import behaviour_digest, runs_on_host
 from tfpipe.views.steps import Custom
 
-MAX_DRIFT = 0.03
 _TOO_LARGE = "One image's views do not fit in memory. Use fewer views, or --adaptive."
-_GRAPH_BYTES = 2**30  # A serialised graph cannot pass 2 GB.
 
 
 @dataclasses.dataclass(frozen=True)
 class Calibration:
     """What the warm-up has settled."""
 
+    runtime: str  # Several models' are joined by commas.
     precision: str
     drift: float
     batch_size: int
@@ -39,15 +39,30 @@ class Calibration:
 
 
 def warm_up(
-    plan: Plan, options: RunOptions, devices: Devices, note: Note
-) -> tuple[Scorer, Calibration]:
-    probe, pipeline = probe_of(plan), plan.pipeline
+    plan: Plan, options: RunOptions, devices: Devices, note: Note, agreed: str | None = None
+) -> tuple[Any, Calibration]:
+    """A `Scorer`, or one that rechecks. `agreed` is the precision that other workers use."""
+    probe, pipeline = probe_of(plan, count=probe_count(plan)), plan.pipeline
+    runtimes = [model.runtime for model in pipeline.models]
+    asks_openvino = any(model.asked_runtime == OpenVino.name for model in pipeline.models)
+    if asks_openvino or not all(runtime.joins_graph for runtime in runtimes):
+        has_gpu = (devices.kind == "GPU" and r.joins_graph for r in runtimes)
+        is_on_gpu = any(has_gpu) or any(runtime.is_on_gpu for runtime in runtimes)
+        devices = devices.for_host_runtimes(is_on_gpu=is_on_gpu and not asks_openvino)
     _check_pixel_scale(pipeline, probe["inputs"][0])
     size, jit = _batch_size(plan, options, devices, note), True
     while True:
         try:
-            scorer, precision, drift = _checked(plan, options, devices, probe, size, jit, note)
-            return scorer, Calibration(precision, drift, scorer.batch_size, devices.names)
+            settle_outputs(pipeline, probe)
+            path = FastPath(plan, options, devices, probe, size, jit, note)
+            scorer, precision, drift, names = path.choose(agreed)
+            runtime = ", ".join(dict.fromkeys(names))
+            return scorer, Calibration(runtime, precision, drift, scorer.batch_size, devices.names)
+        except InputError as error:
+            if size == 1 or not is_out_of_memory(error):
+                raise
+            size //= 2
+            note(f"Memory ran out, so the batch size is now {size}.")
         except tf.errors.OpError as error:
             if is_out_of_memory(error):
                 if size == 1:
@@ -86,80 +101,16 @@ def _customs(pipeline: Pipeline) -> list[str]:
     )
 
 
-def _checked(
-    plan: Plan,
-    options: RunOptions,
-    devices: Devices,
-    probe: Batch,
-    size: int,
-    jit: bool,
-    note: Note,
-) -> tuple[Scorer, str, float]:
-    """The fastest scorer that passes the check, its precision, and its drift."""
-    pipeline = plan.pipeline
-    step = Step(pipeline, [], jit=jit)
-
-    fits_in_a_graph = sum(m.runtime.weight_bytes for m in pipeline.models) < _GRAPH_BYTES
-
-    def scorer(precision: str | None, size: int = size) -> Scorer:
-        # As captured tensors the weights skip Grappler, which is slow to copy large constants.
-        hold = devices.holder or (None if precision and fits_in_a_graph else tf.constant)
-        forwards = [model.runtime.forward(precision, hold) for model in pipeline.models]
-        # The model as written stays out of XLA, so it also serves one that XLA cannot compile.
-        where = devices if precision else dataclasses.replace(devices, whole_step_xla=False)
-        if not options.adaptive:
-            return Scorer(step.with_models(forwards), where, size)
-        audited = audit_sample(len(plan.source), options.audit_share, pipeline.seed)
-        return AdaptiveScorer(step.with_models(forwards), where, size, audited)
-
-    # Padded to an accelerator's whole batch, float32 would need several times the run's memory.
-    checked_size = min(size, -(-len(probe["index"]) // len(devices.names)))
-    plain = scorer(None, checked_size if devices.kind != "CPU" else size)
-    settle_outputs(plain.step, probe)
-    expected = plain.merged(probe)
-    if expected is None:
-        raise InputError(
-            "The model's outputs are not finite, even in float32, or are not the probabilities "
-            "that they seemed. See --outputs."
-        )
-
-    def drift_of(found: Sequence[np.ndarray] | None) -> float:
-        return np.inf if found is None else max(map(pipeline.task.scoring.drift, found, expected))
-
-    # A user's view that draws its own random numbers makes even the plain path differ from itself.
-    allowed = MAX_DRIFT + (2 * drift_of(plain.merged(probe)) if _customs(pipeline) else 0)
-    asked = options.precision
-    for precision in dict.fromkeys(
-        [devices.best_precision() if asked == "auto" else asked, "float32"]
-    ):
-        fast = scorer(precision)
-        try:
-            found = fast.merged(probe)
-        except tf.errors.OpError as error:
-            if is_out_of_memory(error):
-                raise
-            note(f"This device cannot run the fast path in {precision}, so it is not used.")
-            continue
-        if (drift := drift_of(found)) <= allowed:
-            return fast, precision, drift
-        fault = "is not finite" if found is None else f"drifts by {drift:.3f}"
-        note(f"The fast path in {precision} {fault} on real images, so it is not used.")
-    if devices.kind != "CPU" and checked_size < size:
-        (plain := scorer(None)).merged(probe)  # So that memory runs out now, if it will.
-    return plain, "float32", 0.0
-
-
 def custom_views_digest(plan: Plan, customs: Sequence[Custom]) -> str | None:
     """Progress is of use only while this stays the same."""
     if all(step.function for step in customs) or plan.source.is_stream:
         return None
     plain = [Input(plan.pipeline.models[0].canvas)]
-    return behaviour_digest(customs, probe_of(plan, plain)["inputs"][0])
+    return behaviour_digest(customs, probe_of(plan, plain, least_probe_count(plan))["inputs"][0])
 
 
-def probe_of(plan: Plan, inputs: Sequence[Input] = (), most: int = 32) -> Batch:
+def probe_of(plan: Plan, inputs: Sequence[Input] = (), count: int = 4) -> Batch:
     """The same few images whatever the batch size or worker, so that all decide alike."""
-    count = int(np.clip(2**18 // plan.pipeline.view_pixels, 4, most))
     spread = plan.indices[:: max(1, len(plan.indices) // count)][:count]
     feed = plan.feed(inputs=inputs)
     if plan.source.is_stream:
@@ -185,22 +136,21 @@ def _check_pixel_scale(pipeline: Pipeline, pixels: np.ndarray) -> None:
 
 def first_outputs(step: Step) -> Callable[[Batch], list[list[np.ndarray]]]:
     """Each model's outputs for four images. They go one by one, as more may not fit a device."""
-    traced = tf.function(step.outputs, autograph=False)
 
     def outputs(probe: Batch) -> Any:
         images = (take(probe, slice(at, at + 1)) for at in range(len(probe["index"][:4])))
-        found = [traced(tf.nest.map_structure(tf.constant, image)) for image in images]
+        found = [step.outputs(tf.nest.map_structure(tf.constant, image)) for image in images]
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *found)
 
     return outputs
 
 
-def settle_outputs(step: Step, probe: Batch) -> None:
+def settle_outputs(pipeline: Pipeline, probe: Batch) -> None:
     """Tells logits from probabilities by their values, where nothing else has shown it."""
-    models, scoring = step.pipeline.models, step.pipeline.task.scoring
+    models, scoring = pipeline.models, pipeline.task.scoring
     if not scoring.has_probabilities or all(model.are_outputs_evident for model in models):
         return
-    for model, outputs in zip(models, first_outputs(step)(probe), strict=True):
+    for model, outputs in zip(models, first_outputs(plain_step(pipeline))(probe), strict=True):
         is_in_range = all(np.min(one) >= 0 and np.max(one) <= 1.001 for one in outputs)
         if model.outputs == "probabilities" and not is_in_range:
             raise InputError(

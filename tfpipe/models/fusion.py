@@ -19,8 +19,23 @@ def fuse(graph: Graph) -> Graph:
     readers = graph.readers()
     for node in list(graph.nodes.values()):
         if _is_convolution(graph, node):
-            _absorb_padding(graph, node)
+            if node.op == "Conv2D":  # A pool would leave oneDNN, and XLA would refuse it.
+                _absorb_padding(graph, node)
             _absorb_scale_and_bias(graph, node, readers)
+    graph.tidy()
+    return graph
+
+
+def absorb_pools_padding(graph: Graph) -> Graph:
+    """For OpenVINO. After a ReLU, a border of zeros changes no maximum."""
+    graph = graph.copy()
+    for node in graph.nodes.values():
+        pad = graph.nodes.get(node.input[0]) if node.op == "MaxPool" else None
+        if pad is not None and pad.op == "Pad" and _channels_last(node):
+            before, padding = graph.nodes.get(pad.input[0]), graph.constants.get(pad.input[1])
+            is_narrow = padding is not None and padding.max() < min(node.attr["ksize"].list.i[1:3])
+            if is_narrow and before is not None and before.op in ("Relu", "Relu6"):
+                _absorb_padding(graph, node)
     graph.tidy()
     return graph
 
@@ -39,9 +54,8 @@ def _channels_last(node: Node) -> bool:
 
 
 def _absorb_padding(graph: Graph, node: Node) -> None:
-    """Not done for pools: with explicit padding they leave oneDNN, and XLA refuses them."""
     pad = graph.nodes.get(node.input[0])
-    if node.op != "Conv2D" or node.attr["padding"].s != b"VALID" or pad is None or pad.op != "Pad":
+    if node.attr["padding"].s != b"VALID" or pad is None or pad.op != "Pad":
         return
     padding = graph.constants.get(pad.input[1])
     if padding is not None and not padding[[0, 3]].any():

@@ -36,6 +36,7 @@ def summarize(plan: Plan, scores: Scores) -> tuple[dict[str, Any], int]:
         "merge": task.options.merge,
         "mean_views": float(len(policy.views)),
         "adaptive": None,
+        "rechecked": int(np.sum(scores.shared.get("rechecked", 0))),
         "headline": metrics.headline,
         **dict.fromkeys(["metrics", "interval", "baseline", "comparison"]),
         **figures[best],

@@ -77,6 +77,10 @@ def speed_sentence(summary: dict[str, Any]) -> str:
         f"{count} {kind}s" if count > 1 else f"the {kind}" for kind, count in kinds.items()
     )
     sentence = f"{summary['precision']} (drift {summary['drift']:.4f})"
+    if summary.get("runtime"):
+        sentence += f" with {summary['runtime']}"
+    if summary.get("rechecked"):
+        sentence += f", {summary['rechecked']:,} near ties again in float32"
     if timing["images_per_second"]:
         sentence += (
             f", {timing['images_per_second']:,.1f} images/s; "

@@ -9,6 +9,7 @@ from sklearn.metrics import average_precision_score
 from tfpipe.data import labels
 from tfpipe.data.source import TEXT, Source
 from tfpipe.tasks.figures import Figure
+from tfpipe.tasks.merge import TINY
 from tfpipe.tasks.metrics import Metrics, Values
 from tfpipe.tasks.presentation import Presentation, Rankings, by_confidence, by_error
 from tfpipe.tasks.scoring import Scoring, Tensors, yes_or_no
@@ -22,6 +23,11 @@ class _Scoring(Scoring):
 
     def activate(self, outputs: tf.Tensor, kind: str) -> tf.Tensor:
         return yes_or_no(tf.reshape(outputs, [-1, self.task.outputs]), kind)
+
+    def lead(self, merged: tf.Tensor, label: tf.Tensor | None) -> tf.Tensor:
+        no, yes = tf.unstack(tf.math.log(merged + TINY), axis=-1)
+        threshold = np.clip(self.options.threshold, 1e-7, 1 - 1e-7)
+        return tf.reduce_min(tf.abs(yes - no - np.log(threshold / (1 - threshold))), -1)
 
     def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:
         return {

@@ -19,7 +19,7 @@ _MOST_OUTPUTS_SHOWN = 4
 
 
 class _Scoring(Scoring):
-    has_probabilities = False
+    has_probabilities = has_decisions = False
 
     def activate(self, outputs: tf.Tensor, kind: str) -> tf.Tensor:
         return tf.reshape(outputs, [-1, self.task.outputs])

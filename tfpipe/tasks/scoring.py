@@ -20,12 +20,16 @@ class Scoring(TaskPart, abc.ABC):
     """The defaults suit outputs that are probabilities over the last axis."""
 
     has_probabilities: ClassVar[bool] = True
+    # Whether an image has a few answers, each of which a small error may change.
+    has_decisions: ClassVar[bool] = True
     # Scores that are too large to copy. `on_host` gets them as tensors, an image at a time.
     stays_on_device: ClassVar[tuple[str, ...]] = ()
 
     def look_like_probabilities(self, outputs: np.ndarray) -> bool:
+        """Quantised ones, and some of a softmax's, do not add up to 1. Many logits leave 0 to 1."""
         in_range = bool(((outputs >= 0) & (outputs <= 1)).all())
-        return in_range and (outputs.shape[-1] == 1 or np.allclose(outputs.sum(-1), 1, atol=0.02))
+        adds_up = outputs.shape[-1] == 1 or np.allclose(outputs.sum(-1), 1, atol=0.02)
+        return in_range and (adds_up or outputs.size >= 32)
 
     def activate(self, outputs: tf.Tensor, kind: str) -> tf.Tensor:
         """Outputs as they are merged and stored: log-probabilities."""
@@ -66,6 +70,27 @@ class Scoring(TaskPart, abc.ABC):
     def drift(self, merged: np.ndarray, reference: np.ndarray) -> float:
         """The mean total-variation distance."""
         return float(np.abs(merged - reference).sum(-1).mean() / 2)
+
+    def lead(self, merged: tf.Tensor, label: tf.Tensor | None) -> tf.Tensor:
+        """For each image, the least change in a log-ratio of classes that alters an answer."""
+        logs, classes = _log(merged), merged.shape[-1]
+        best = tf.math.top_k(logs, min(classes, 6)).values
+        lead = best[:, 0] - best[:, 1]
+        if label is None or classes <= 5:
+            return lead
+        is_label = tf.equal(label[:, None], np.arange(classes, dtype=np.int32))
+        own = tf.reduce_sum(tf.where(is_label, logs, 0.0), -1)
+        to_fifth = tf.where(own >= best[:, 4], own - best[:, 5], best[:, 4] - own)
+        # Classes that were masked or clipped tie in any precision.
+        return tf.minimum(lead, tf.where(best[:, 4] > np.log(TINY) + 1, to_fifth, np.inf))
+
+    @property
+    def is_decided_by_each_view(self) -> bool:
+        return bool(self.options.merge == "vote")
+
+    def lead_of_a_vote(self, values: tf.Tensor) -> tf.Tensor:
+        first, second = tf.unstack(tf.math.top_k(values, 2).values, axis=-1)
+        return tf.reduce_min(first - second, list(range(1, first.shape.rank)))
 
     @abc.abstractmethod
     def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:

@@ -32,6 +32,7 @@ _SKETCH_SIDE = 48
 
 
 class _Scoring(Scoring):
+    has_decisions = False  # Every mask has pixels near a tie.
     stays_on_device = ("probabilities",)
 
     def has_baseline(self, canvas: Canvas) -> bool:

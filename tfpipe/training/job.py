@@ -71,7 +71,7 @@ class TrainingJob:
         settings: dict[str, Any] = {"batch_size": None}
         if trained_on:
             found = find_devices(None, self.reporter.note)
-            self._devices = dataclasses.replace(found, strategy=None)
+            self._devices = dataclasses.replace(found, strategy=None, is_staged=False)
             self.devices = self._devices.names
             self.trainer = Trainer(
                 self.model, self.pipeline, options, jit=self._devices.whole_step_xla
@@ -141,7 +141,7 @@ class TrainingJob:
         # For its checks and fallbacks. Its own model has frozen weights, so is of no use.
         exact = dataclasses.replace(self.options.run, precision="float32")
         frozen = warm_up(largest, exact, self._devices, lambda note: None)[0]
-        scorer = frozen.with_models([self.trainer.forward])
+        scorer = frozen.with_models([self.trainer.forward], self._devices)
         with self.trainer:
             yield lambda split: score_in_memory(
                 split.plan, scorer, split.batches(scorer.batch_size)

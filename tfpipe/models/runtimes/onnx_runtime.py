@@ -22,6 +22,7 @@ _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 class OnnxFile:
     content: bytes
     weights: dict[str, bytes]  # Of the files beside it that it names.
+    outputs: list[str]
 
     def session(self, threads: int) -> Any:
         library = _library()
@@ -40,8 +41,9 @@ def read(path: str) -> Model:
     content = files.read(path)
     try:
         folder = os.path.dirname(path)
-        weights = {name: files.read(files.join(folder, name)) for name in _weight_files(content)}
-        file = OnnxFile(content, weights)
+        graph = from_extra("onnx", "onnx", "An .onnx file").load_model_from_string(content).graph
+        weights = {name: files.read(files.join(folder, name)) for name in _weight_files(graph)}
+        file = OnnxFile(content, weights, [one.name for one in graph.output])
         inputs = file.session(1).get_inputs()
     except InputError:
         raise
@@ -66,7 +68,7 @@ class OnnxRuntime(HostRuntime):
 
     def call(self, precision: str | None, streams: int) -> Callable[[np.ndarray], Any]:
         session = self.model.call.session(max(1, cores() // streams))
-        name, outputs = session.get_inputs()[0].name, [one.name for one in session.get_outputs()]
+        name, outputs = session.get_inputs()[0].name, self.model.call.outputs
         dtype = self.model.dtype
 
         def run(images: np.ndarray) -> Any:
@@ -85,11 +87,10 @@ def _library() -> Any:
     return from_extra("onnxruntime", "onnx", "An .onnx file")
 
 
-def _weight_files(content: bytes) -> list[str]:
+def _weight_files(graph: Any) -> list[str]:
     """PyTorch's exporter keeps the weights in `model.onnx.data`."""
-    model = from_extra("onnx", "onnx", "An .onnx file").load_model_from_string(content)
-    attributes = (one.t for node in model.graph.node for one in node.attribute)
-    tensors = [*model.graph.initializer, *attributes]
+    attributes = (one.t for node in graph.node for one in node.attribute)
+    tensors = [*graph.initializer, *attributes]
     names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
     for name in names:
         if os.path.isabs(name) or ".." in name.split("/"):
