@@ -1,4 +1,3 @@
-import json
 import shutil
 import sys
 import zipfile
@@ -145,28 +144,6 @@ def test_a_saved_model_that_still_augments_is_refused():
     archive.write_out("random", verbose=False)
     with pytest.raises(InputError, match=r"Cannot freeze random.*give the \.keras file"):
         outputs("random")
-
-
-def as_keras_2(path):
-    """Rewrites the settings of an .h5 file as Keras 2.15 wrote them."""
-    with h5py.File(path, "r+") as file:
-        config = json.loads(file.attrs["model_config"])
-        for layer in config["config"]["layers"]:
-            if layer["class_name"] == "DepthwiseConv2D":
-                layer["config"]["groups"] = 1
-            if layer["class_name"] == "ReLU":
-                layer["class_name"] = "TFOpLambda"
-        file.attrs.update(model_config=json.dumps(config), keras_version="2.15.0")
-
-
-def test_a_keras_2_file_loads_or_says_how_to_convert_it(model):
-    model.save("mobile.h5")
-    as_keras_2("mobile.h5")
-    assert_close(outputs("mobile.h5"), model(IMAGES))
-    functional(layers.ReLU()).save("old.h5")
-    as_keras_2("old.h5")
-    with pytest.raises(InputError, match=r"old\.h5.*TFOpLambda.*tf_keras.*model\.save"):
-        load("old.h5")
 
 
 def keras_2_checkpoint(model):

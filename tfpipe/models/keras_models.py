@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfpipe import demo, imports
 from tfpipe.errors import InputError, brief
+from tfpipe.models.keras2_models import keras_of
 from tfpipe.models.keras_files import read_keras_file
 from tfpipe.models.model import Model, Shape, image_input
 from tfpipe.models.weights import load_weights
@@ -15,7 +16,7 @@ KERAS_FILES = (".keras", ".h5", ".hdf5")
 
 
 def is_keras_model(given: Any) -> bool:
-    return isinstance(given, keras.Model)
+    return isinstance(given, keras_of(given).Model)
 
 
 def load_keras(given: Any, custom_objects: str | None) -> keras.Model:
@@ -35,7 +36,8 @@ def from_keras(model: keras.Model, weights: str | None, image_size: tuple[int, .
         if not model.built:
             _build(model, image_size or (64,), dtype)
         load_weights(model, weights)
-    structure = getattr(model, "input", None) if isinstance(model, keras.Function) else None
+    is_functional = isinstance(model, keras.Function) or getattr(model, "_is_graph_network", False)
+    structure = getattr(model, "input", None) if is_functional else None
     names = getattr(model, "output_names", None) or []
 
     def call(images: tf.Tensor, training: bool = False) -> Any:

@@ -15,6 +15,8 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 
 from tfpipe import files
 from tfpipe.errors import InputError, brief
+from tfpipe.models.keras2_models import is_keras2, keras_of
+from tfpipe.models.keras_configs import refuse_other_files
 
 # What a checkpoint or a weights file holds besides the model's own variables.
 _TRAINING_STATE = re.compile(
@@ -29,6 +31,8 @@ def load_weights(model: keras.Model, path: str) -> None:
             if not files.exists(path):
                 raise ValueError("there is no such file")
             with files.as_local(path) as local:
+                if is_keras2(model):
+                    refuse_other_files(local)
                 model.load_weights(local)
                 _refuse_spare_variables(model, local)
         else:
@@ -101,7 +105,7 @@ class _Checkpoint:
         for key, variable in pairs["model" if "model" in fitting else fitting[0]].items():
             variable.assign(tf.cast(self._reader.get_tensor(key), variable.dtype))
         for layer in model._flatten_layers():
-            if isinstance(layer, keras.layers.Normalization):
+            if isinstance(layer, keras_of(model).layers.Normalization):
                 layer.finalize_state()  # It computes with copies of its variables.
 
     def _children(self, node: int) -> dict[str, int]:
@@ -138,7 +142,8 @@ class _Checkpoint:
         paired = set(map(id, pairs.values()))
         for variable in model.weights:
             if id(variable) not in paired:
-                return f"it has no value for the model's variable {variable.path}"
+                name = variable.name if is_keras2(model) else variable.path
+                return f"it has no value for the model's variable {name}"
         seen, stack = {root}, [root]
         while stack:
             if (key := self._key(node := stack.pop())) and key not in pairs:
@@ -159,4 +164,16 @@ def _part(owner: Any, name: str) -> Any:
         return _part(layers, name.rpartition("-")[2])
     if isinstance(owner, keras.layers.DepthwiseConv2D):
         name = name.removeprefix("depthwise_")
+    if is_keras2(owner) and not hasattr(owner, name):
+        return _keras2_part(owner, name)
     return getattr(owner, name, None)
+
+
+def _keras2_part(layer: Any, name: str) -> Any:
+    """By the name that Keras 3 wrote."""
+    if name == "_functional":
+        return layer
+    if name in ("_operations", "_layers"):  # With the input layer, which `layers` may leave out.
+        return list(layer._flatten_layers(include_self=False, recursive=False))
+    name = name.removeprefix("_")
+    return getattr(layer, name, getattr(layer, f"depthwise_{name}", None))

@@ -1,5 +1,6 @@
 """The one training routine. A job's trainings share one model, so its step is traced once."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -16,11 +17,13 @@ from tfpipe.engine.devices import failure_kind, is_out_of_memory, with_xla_fallb
 from tfpipe.engine.plan import Pipeline
 from tfpipe.errors import InputError, brief
 from tfpipe.models.graph import trace_digest
-from tfpipe.models.keras_models import load_keras
+from tfpipe.models.keras2_models import clone, is_keras2, keras_of, seeds_from_python
+from tfpipe.models.keras_models import is_keras_model, load_keras
 from tfpipe.models.model import Model
 from tfpipe.models.runtimes.tensorflow_graph import apply
 from tfpipe.store.fingerprint import digest_of
 from tfpipe.training.batches import Stream
+from tfpipe.training.keras2_draws import Keras2Draws
 from tfpipe.views.draws import seeded
 
 # The values of the model's variables, and then those of the optimiser's.
@@ -32,7 +35,7 @@ Term = tuple[Stream, Callable[[int], float]]
 def is_builder(given: Any) -> bool:
     if isinstance(given, str):
         return model_names.is_builder(given)
-    return callable(given) and not isinstance(given, keras.Model)
+    return callable(given) and not is_keras_model(given)
 
 
 def unweighted(stream: Stream) -> Term:
@@ -54,7 +57,9 @@ class Trainer:
         self._prepared, self._scoring = pipeline.models[0], pipeline.task.scoring
         self._optimizer = _optimizer(options.training)
         self._optimizer.build(self.keras_model.trainable_variables)
-        self._variables = [*self.keras_model.variables, *self._optimizer.variables]
+        self._draws = Keras2Draws(self.keras_model)
+        self._model_variables = [*self.keras_model.variables, *self._draws.variables]
+        self._variables = [*self._model_variables, *self._optimizer.variables]
         self._jit = jit
         # XLA has no kernel for some layers that act only in training, such as RandomRotation.
         self._step = with_xla_fallback(
@@ -80,7 +85,7 @@ class Trainer:
 
     def restarted(self, state: State) -> State:
         """The same weights, with the optimiser and its schedule at their beginning."""
-        count = len(self.keras_model.variables)
+        count = len(self._model_variables)
         return [*state[:count], *self.given[count:]]
 
     def digest(self) -> str:
@@ -92,7 +97,11 @@ class Trainer:
         model = self.keras_model
 
         def in_training(images: tf.Tensor) -> Any:
-            constrained = [v.constraint(v.value) for v in model.trainable_variables if v.constraint]
+            constrained = [
+                v.constraint(tf.convert_to_tensor(v))
+                for v in model.trainable_variables
+                if v.constraint
+            ]
             with tf.GradientTape() as tape:
                 losses = [self.forward(images, training=True), *model.losses]
             return tape.gradient(losses, model.trainable_variables), constrained
@@ -107,7 +116,7 @@ class Trainer:
             (type(one).__name__, one.get_config())
             for layer in model._flatten_layers()
             for one in vars(layer).values()
-            if isinstance(one, keras.Initializer)
+            if isinstance(one, keras_of(model).initializers.Initializer)
         ]
         values = [hashlib.sha256(value.tobytes()).digest() for value in self.given]
         trains = [variable.trainable for variable in model.variables]
@@ -118,11 +127,11 @@ class Trainer:
         own, builds = self.keras_model, is_builder(self._options.model)
         fixed = set(map(id, own.non_trainable_weights))
         for layer in own._flatten_layers():  # Their statistics are learnt, though not by descent.
-            if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable:
+            if isinstance(layer, keras_of(own).layers.BatchNormalization) and layer.trainable:
                 fixed -= set(map(id, layer.weights))
         values = self.given[: len(own.variables)]
         try:
-            with seeded(seed):
+            with seeded(seed), seeds_from_python(own):
                 new = self._new_model()
             for place, (old, fresh) in enumerate(zip(own.variables, new.variables, strict=True)):
                 if builds or id(old) not in fixed:
@@ -132,7 +141,7 @@ class Trainer:
                 f"Cannot make {self._model.name} afresh; give a function that builds it. "
                 f"{brief(error)}"
             ) from error
-        return self.restarted(values)
+        return self.restarted([*values, *self._draws.afresh(seed)])
 
     def train(self, terms: Sequence[Term], steps: range, advance: Callable[[int], None]) -> None:
         """Goes on from the present state, on the weighted sum of the terms' mean losses."""
@@ -160,12 +169,15 @@ class Trainer:
         """The model's output, with its weights of the moment."""
         call = functools.partial(self._model.call, training=training)
         model = dataclasses.replace(self._model, call=call)
-        outputs = apply(model, images, self._options.output_name)
+        with self._draws.in_use() if training else contextlib.nullcontext():
+            outputs = apply(model, images, self._options.output_name)
         return tf.reshape(outputs, [-1, *self._prepared.runtime.output_shape])
 
     def _new_model(self) -> keras.Model:
         if is_builder(self._options.model):
             new = load_keras(self._options.model, self._options.custom_objects)
+        elif is_keras2(self.keras_model):
+            new = clone(self.keras_model)
         else:
             new = keras.models.clone_model(self.keras_model)
         if not new.built:
