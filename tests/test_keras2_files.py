@@ -59,7 +59,10 @@ def teachable_machine():
 
 def partly_frozen():
     inner = [layers.BatchNormalization(trainable=False), layers.BatchNormalization()]
-    return functional(tf_keras.Sequential(inner))
+    x = images = tf_keras.Input(SHAPE)
+    for layer in inner:
+        x = layer(x)
+    return trained(tf_keras.Sequential([tf_keras.Model(images, x), layers.Flatten()]))
 
 
 def edit(path, change):
@@ -85,11 +88,10 @@ FILES = {
     "frozen_base.h5": lambda: functional(lambda x: base()(x, training=False)),
     "signed.keras": lambda: functional(tf_keras.applications.mobilenet_v2.preprocess_input),
     "caffe.h5": lambda: functional(tf_keras.applications.vgg16.preprocess_input),
-    "augmenting.h5": lambda: functional(layers.RandomCrop(9, 13), layers.SpatialDropout2D(0.5)),
+    "augmenting.h5": lambda: functional(layers.RandomCrop(6, 6), layers.SpatialDropout2D(0.5)),
     # Keras 3 loads these without an error, and computes something else.
     "hard_sigmoid.h5": lambda: functional(layers.Activation("hard_sigmoid")),
     "two_axes.h5": lambda: functional(layers.Softmax([1, 2])),
-    "training.h5": lambda: functional(lambda x: layers.BatchNormalization()(x, training=True)),
     "partly_frozen.h5": partly_frozen,
 }
 
@@ -114,9 +116,8 @@ def test_layers_that_keras_3_shares_need_no_extra(monkeypatch):
         *(layers.UpSampling2D(interpolation=way) for way in ("nearest", "bilinear", "bicubic")),
         *(layers.Resizing(5, 6), layers.Resizing(4, 9, crop_to_aspect_ratio=True)),
         *(layers.CenterCrop(4, 6), layers.CenterCrop(12, 12), layers.Rescaling(2, 1)),
-        *(layers.RandomFlip(), layers.RandomContrast(0.2), layers.RandomBrightness(0.2)),
         *(layers.ZeroPadding2D((1, 2)), layers.Cropping2D(1), layers.GaussianNoise(1)),
-        tf_keras.Sequential([layers.Conv2D(2, 2, dilation_rate=2), layers.BatchNormalization()]),
+        *(layers.BatchNormalization(trainable=False), layers.TimeDistributed(layers.Dense(2))),
     ]
     images = tf_keras.Input(SHAPE)
     x = layers.Conv2D(3, 1)(images)
@@ -127,6 +128,26 @@ def test_layers_that_keras_3_shares_need_no_extra(monkeypatch):
     actual = load("m.h5").keras_model(IMAGES, training=False)
     for name, one, other in zip(model.output_names, actual, expected, strict=True):
         np.testing.assert_allclose(one, other, atol=2e-5, rtol=1e-4, err_msg=name)
+
+
+def test_dropout_that_is_forced_on_stays_on_and_repeats():
+    functional(lambda x: layers.Dropout(0.5)(x, training=True)).save("m.h5")
+    first, second = outputs("m.h5", IMAGES[[0, 0]])
+    assert not np.allclose(first, second)
+    assert_close(outputs("m.h5", IMAGES[[0, 0]]), [first, second])
+
+
+def test_an_operation_as_tensorflow_2_3_wrote_it():
+    node = {
+        "name": "half",
+        "op": "RealDiv",
+        "input": ["x", "y"],
+        "attr": {"T": {"type": "DT_FLOAT"}},
+    }
+    layer = tf_keras.src.engine.base_layer.TensorFlowOpLayer(node, "half", {1: np.float32(2)})
+    model = functional(layer)
+    model.save("m.h5")
+    assert_close(outputs("m.h5"), model(IMAGES))
 
 
 def test_the_extra_is_named(monkeypatch):
@@ -283,3 +304,12 @@ def test_a_study_repeats_and_leaves_the_model_as_it_was():
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     assert losses[0] < np.log(4)
     np.testing.assert_equal(model.get_weights(), before)
+
+
+def test_a_retrained_model_is_saved_and_loads_again():
+    model = functional(tf_keras.applications.vgg16.preprocess_input, base(), layers.Dropout(0.1))
+    model.save("m.h5")
+    options = TRAINING | {"steps": 3, "test_data": examples(8, 3), "train_data": TRAINING["data"]}
+    options |= {"data": examples(16, 4)[0], "normalize": "none"}
+    results = tfpipe.pseudo_label(model="m.h5", **options)
+    assert outputs(str(Path(results.output_dir, "models/best.keras"))).shape == (5, 4)

@@ -47,15 +47,28 @@ def _in_keras3(local: str, config: dict[str, Any], objects: dict[str, Any]) -> A
         if not all(_means_the_same(layer, custom) for layer in layers):
             return None
         model = keras.saving.load_model(local, objects, compile=False, safe_mode=True)
-        # Weights are matched by position, which follows the layers' order and which ones train.
-        outline = [
-            (layer["config"]["name"], layer["config"].get("trainable", True))
+        plain = [
+            layer["config"]
             for layer in layers
             if layer["class_name"] not in (*allowed.MODELS, "InputLayer")
         ]
-        if outline == [(layer.name, layer.trainable) for layer in _loaded_layers(model)]:
-            return model
+        return model if _match_layers(model, plain, local) else None
     return None
+
+
+def _match_layers(model: keras.Model, saved: list[dict[str, Any]], local: str) -> bool:
+    """Weights go by position, which follows the layers' order and which of them train."""
+    pairs = list(zip(_loaded_layers(model), saved, strict=True))
+    # Keras 3 hands a model's `trainable` down to its layers, which thaws the frozen ones.
+    thawed = [layer for layer, own in pairs if layer.trainable and not own.get("trainable", True)]
+    for layer in thawed:
+        layer.trainable = False
+    if thawed:
+        model.load_weights(local)
+    return all(
+        (layer.name, layer.trainable) == (own["name"], own.get("trainable", True))
+        for layer, own in pairs
+    )
 
 
 def _means_the_same(layer: dict[str, Any], custom: dict[str, Any]) -> bool:
@@ -66,6 +79,9 @@ def _means_the_same(layer: dict[str, Any], custom: dict[str, Any]) -> bool:
         return False
     if name in allowed.MODELS:
         return len(calls) <= 1  # The two count a nested model's calls from different starts.
+    if name == "TimeDistributed":
+        inner = settings["layer"]
+        return inner["class_name"] not in allowed.MODELS and _means_the_same(inner, custom)
     if name not in allowed.SHARED_LAYERS and not _is_keras3_layer(custom.get(name)):
         return False
     axis = settings.get("axis", -1)

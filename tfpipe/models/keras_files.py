@@ -1,14 +1,9 @@
 """`.keras` and `.h5` files, read without running any Python that they hold."""
 
 import inspect
-import json
-import os
 import re
-import shutil
-import tempfile
 from typing import Any
 
-import h5py
 import keras
 
 from tfpipe import files, imports
@@ -39,11 +34,13 @@ def read_keras_file(path: str, custom_objects: str | None) -> keras.Model:
 def _read_keras3_file(local: str, saved: SavedConfig, objects: dict[str, Any]) -> keras.Model:
     if not (saved.is_hdf5 and _locate_operations(saved.config, objects)):
         return keras.saving.load_model(local, objects, compile=False, safe_mode=True)
-    with tempfile.TemporaryDirectory() as folder:
-        copy = shutil.copyfile(local, os.path.join(folder, "model.h5"))
-        with h5py.File(copy, "r+") as file:
-            file.attrs["model_config"] = json.dumps(saved.config)
-        return keras.saving.load_model(copy, objects, compile=False, safe_mode=True)
+    config = {
+        "module": "keras.src.models",
+        "registered_name": saved.config["class_name"],
+    } | saved.config
+    model = keras.saving.deserialize_keras_object(config, objects, safe_mode=True)
+    model.load_weights(local)
+    return model
 
 
 def _locate_operations(config: dict[str, Any], objects: dict[str, Any]) -> bool:

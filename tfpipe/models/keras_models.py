@@ -1,5 +1,6 @@
 """Keras models, from a file or from the function that builds one."""
 
+import contextlib
 from typing import Any
 
 import keras
@@ -7,6 +8,7 @@ import tensorflow as tf
 
 from tfpipe import demo, imports
 from tfpipe.errors import InputError, brief
+from tfpipe.models.keras2_draws import Keras2Draws
 from tfpipe.models.keras2_models import keras_of
 from tfpipe.models.keras_files import read_keras_file
 from tfpipe.models.model import Model, Shape, image_input
@@ -39,10 +41,12 @@ def from_keras(model: keras.Model, weights: str | None, image_size: tuple[int, .
     is_functional = isinstance(model, keras.Function) or getattr(model, "_is_graph_network", False)
     structure = getattr(model, "input", None) if is_functional else None
     names = getattr(model, "output_names", None) or []
+    draws = Keras2Draws(model, for_training=False)
 
     def call(images: tf.Tensor, training: bool = False) -> Any:
         wrapped = images if structure is None else tf.nest.pack_sequence_as(structure, [images])
-        result = model(wrapped, training=training)
+        with contextlib.nullcontext() if training else draws.in_use():
+            result = model(wrapped, training=training)
         named = isinstance(result, list | tuple) and len(result) == len(set(names))
         return dict(zip(names, result, strict=True)) if named else result
 

@@ -1,6 +1,5 @@
 """The one training routine. A job's trainings share one model, so its step is traced once."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -17,13 +16,13 @@ from tfpipe.engine.devices import failure_kind, is_out_of_memory, with_xla_fallb
 from tfpipe.engine.plan import Pipeline
 from tfpipe.errors import InputError, brief
 from tfpipe.models.graph import trace_digest
+from tfpipe.models.keras2_draws import Keras2Draws
 from tfpipe.models.keras2_models import clone, is_keras2, keras_of, seeds_from_python
 from tfpipe.models.keras_models import is_keras_model, load_keras
 from tfpipe.models.model import Model
 from tfpipe.models.runtimes.tensorflow_graph import apply
 from tfpipe.store.fingerprint import digest_of
 from tfpipe.training.batches import Stream
-from tfpipe.training.keras2_draws import Keras2Draws
 from tfpipe.views.draws import seeded
 
 # The values of the model's variables, and then those of the optimiser's.
@@ -57,7 +56,7 @@ class Trainer:
         self._prepared, self._scoring = pipeline.models[0], pipeline.task.scoring
         self._optimizer = _optimizer(options.training)
         self._optimizer.build(self.keras_model.trainable_variables)
-        self._draws = Keras2Draws(self.keras_model)
+        self._draws = Keras2Draws(self.keras_model, for_training=True)
         self._model_variables = [*self.keras_model.variables, *self._draws.variables]
         self._variables = [*self._model_variables, *self._optimizer.variables]
         self._jit = jit
@@ -169,7 +168,7 @@ class Trainer:
         """The model's output, with its weights of the moment."""
         call = functools.partial(self._model.call, training=training)
         model = dataclasses.replace(self._model, call=call)
-        with self._draws.in_use() if training else contextlib.nullcontext():
+        with self._draws.in_use():
             outputs = apply(model, images, self._options.output_name)
         return tf.reshape(outputs, [-1, *self._prepared.runtime.output_shape])
 

@@ -1,6 +1,7 @@
-"""Keeps the random state of a Keras 2 model's layers in variables, as Keras 3 does itself.
+"""The random numbers of a Keras 2 model's layers.
 
-Keras 2's dropout keeps it inside an operation, from where no training could be repeated or resumed.
+Its dropout keeps their state inside an operation, from where no run could be repeated or resumed.
+Its RandomCrop refers to a variable even when it is off, which stops a graph from being frozen.
 """
 
 import contextlib
@@ -14,13 +15,15 @@ from tfpipe.models.keras2_models import is_keras2
 
 
 class Keras2Draws:
-    """It is empty for a Keras 3 model."""
+    """Stands in for the layers' own generators. It does nothing for a Keras 3 model."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, *, for_training: bool) -> None:
+        """Training keeps the state in `variables`. Otherwise every call draws the same."""
         layers = model._flatten_layers() if is_keras2(model) else []
         self._layers = [layer for layer in layers if "_random_generator" in vars(layer)]
-        self._generators = [_generator(seed) for seed in range(1, len(self._layers) + 1)]
-        self.variables = [one._generator.state for one in self._generators]
+        kind = "stateful" if for_training else "stateless"
+        self._generators = [_generator(place + 1, kind) for place in range(len(self._layers))]
+        self.variables = [one._generator.state for one in self._generators if for_training]
 
     def afresh(self, seed: int) -> list[np.ndarray]:
         """Values for `variables`."""
@@ -29,7 +32,7 @@ class Keras2Draws:
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
-        """Only while a step is traced, since the model may be the caller's."""
+        """Only while a call is traced, since the model may be the caller's."""
         own = [layer._random_generator for layer in self._layers]
         self._give(self._generators)
         try:
@@ -42,7 +45,7 @@ class Keras2Draws:
             vars(layer)["_random_generator"] = generator  # Past Keras's tracking of attributes.
 
 
-def _generator(seed: int) -> Any:
-    generator = sys.modules["tf_keras.src.backend"].RandomGenerator(seed, rng_type="stateful")
+def _generator(seed: int, kind: str) -> Any:
+    generator = sys.modules["tf_keras.src.backend"].RandomGenerator(seed, rng_type=kind)
     generator._maybe_init()
     return generator
