@@ -174,6 +174,14 @@ def test_operations_in_an_h5_file_from_keras_3():
     model = keras.Model(images, keras.ops.mean(x, axis=(1, 2)))
     model.save("m.h5")
     assert_close(outputs("m.h5"), model(IMAGES))
+    marking = keras.layers.Lambda(lambda x: (open("ran", "w").close(), x)[1])
+    keras.Sequential([keras.Input(SHAPE), model, marking]).save("code.h5")
+    Path("ran").unlink()
+    with pytest.raises(InputError, match="holds Python code"):
+        load("code.h5")
+    assert not Path("ran").exists()
+    keras.Sequential([keras.Input(SHAPE), model]).save("nested.h5")
+    assert_close(outputs("nested.h5"), model(IMAGES))
 
 
 def op_layer(function, name="TFOpLambda", **more):
@@ -186,6 +194,10 @@ UNSAFE = {
     "operation WriteFile": {
         "class_name": "TensorFlowOpLayer",
         "config": {"name": "op", "node_def": {"op": "WriteFile"}},
+    },
+    "encoded operation": {
+        "class_name": "TensorFlowOpLayer",
+        "config": {"name": "op", "node_def": {"op": "Add", "class_name": "__bytes__", "value": ""}},
     },
     "layer InstanceMethod": {"class_name": "InstanceMethod"},
     "layer StringLookup": {"class_name": "StringLookup", "config": {"vocabulary": "words.txt"}},
@@ -285,7 +297,7 @@ TRAINING = {
     "data": examples(32, 1),
     "validation_data": examples(40, 2),
     "normalize": "unit",
-    "steps": 20,
+    "steps": 12,
     "batch_size": 16,
     "learning_rate": 0.03,
     "quiet": True,
@@ -312,4 +324,6 @@ def test_a_retrained_model_is_saved_and_loads_again():
     options = TRAINING | {"steps": 3, "test_data": examples(8, 3), "train_data": TRAINING["data"]}
     options |= {"data": examples(16, 4)[0], "normalize": "none"}
     results = tfpipe.pseudo_label(model="m.h5", **options)
-    assert outputs(str(Path(results.output_dir, "models/best.keras"))).shape == (5, 4)
+    best = str(Path(results.output_dir, "models/best.keras"))
+    model.set_weights(load(best).keras_model.get_weights())
+    np.testing.assert_allclose(outputs(best), model(IMAGES), rtol=1e-3, atol=1e-3)

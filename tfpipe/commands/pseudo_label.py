@@ -10,6 +10,7 @@ from tfpipe.cluster.workers import on_the_chief
 from tfpipe.config.training import PseudoLabelOptions
 from tfpipe.data.source import TEXT, Source, compact
 from tfpipe.engine.devices import true_float32
+from tfpipe.models.keras2_models import save_model
 from tfpipe.report.pseudo_labels import page
 from tfpipe.store.results import Results
 from tfpipe.store.run_folder import TRAINED_MODEL
@@ -77,7 +78,7 @@ def _pseudo_label(options: PseudoLabelOptions) -> Results:
                 (stage / name).write_bytes(text.encode())
             if retrains:
                 (stage / TRAINED_MODEL).parent.mkdir()
-                job.trainer.keras_model.save(stage / TRAINED_MODEL)
+                save_model(job.trainer.keras_model, stage / TRAINED_MODEL)
 
         found = {
             "target_precision": options.labelling.target_precision,

@@ -3,9 +3,11 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 
 def is_keras2(given: Any) -> bool:
@@ -22,7 +24,10 @@ def keras_of(model: Any) -> Any:
 def clone(model: Any) -> Any:
     """With new weights. tf_keras copies through configs, which name custom parts only by name."""
     tf_keras, layers = keras_of(model), list(model._flatten_layers())
-    parts = [*map(type, layers), *(getattr(layer, "activation", None) for layer in layers)]
+    parts: list[Any] = [
+        *map(type, layers),
+        *(getattr(layer, "activation", None) for layer in layers),
+    ]
     custom = {
         part.__name__: part
         for part in parts
@@ -44,3 +49,29 @@ def seeds_from_python(model: Any) -> Iterator[None]:
         yield
     finally:
         holder.generator = own
+
+
+def save_model(model: Any, path: Path) -> None:
+    """Of either Keras. tf_keras cannot write the dots of `x[..., ::-1]` into a `.keras` file."""
+    layers = model._flatten_layers() if is_keras2(model) else []
+    slicings = [
+        (node, node.call_kwargs)
+        for layer in layers
+        for node in layer.inbound_nodes
+        if any(part is Ellipsis for part in tf.nest.flatten(node.call_kwargs.get("slice_spec")))
+    ]
+    try:
+        for node, own in slicings:
+            parts = _without_dots(own["slice_spec"], len(node.keras_inputs[0].shape))
+            node.call_kwargs = {**own, "slice_spec": parts}
+        model.save(path)
+    finally:
+        for node, own in slicings:
+            node.call_kwargs = own
+
+
+def _without_dots(spec: Any, rank: int) -> list[Any]:
+    parts = list(spec) if isinstance(spec, list | tuple) else [spec]
+    named = sum(part is not None and part is not Ellipsis for part in parts)
+    whole = [dict.fromkeys(("start", "stop", "step"))] * (rank - named)
+    return [one for part in parts for one in (whole if part is Ellipsis else [part])]

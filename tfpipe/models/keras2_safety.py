@@ -90,11 +90,12 @@ def _check_activations(settings: Any, custom: dict[str, Any]) -> None:
             raise _unknown(name)
 
 
-def _check_operation(layer: str, settings: dict[str, Any]) -> None:
+def _check_operation(layer: str, settings: Any) -> None:
     if layer != "TensorFlowOpLayer":
         if settings["function"] not in allowed.FUNCTIONS:
             raise _not_allowed(f"tf.{settings['function']}")
-    elif not isinstance(node := settings["node_def"], dict):
+    elif not isinstance(node := settings["node_def"], dict) or "class_name" in node:
+        # A dict with a class is decoded first, and may turn into the bytes of another operation.
         raise _not_allowed("an encoded operation")
     elif node.get("op") not in allowed.OPERATIONS:
         raise _not_allowed(f"the operation {node.get('op')}")
