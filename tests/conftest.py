@@ -2,6 +2,7 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # It would ask the network for its newest version.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the tests that call ONNX Runtime themselves.
 
 import pytest
 from hypothesis import settings

@@ -57,5 +57,5 @@ def test_a_model_that_xla_cannot_compile_runs_as_written(pets, monkeypatch):
     model = keras.Sequential([*layers, keras.layers.Dense(7)])
     monkeypatch.setattr(runner, "find_devices", lambda *_: DEVICES)
     results = tfpipe.evaluate(**{**pets.options, "model": model}, views="identity")
-    assert "cannot run the fast path" in results.notes[0]
+    assert "runs as written" in results.notes[0]
     assert results.metrics["top1"] == np.mean(np.argmax(model(pets.images / 255), 1) == pets.labels)

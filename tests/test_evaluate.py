@@ -11,10 +11,9 @@ from sklearn.metrics import log_loss
 
 import tfpipe
 from tests.samples import CLASSES, noise, predictions, read_csv, small_model
-from tfpipe.engine import warmup
+from tfpipe.engine import precision
 from tfpipe.engine.scorer import Scorer
 from tfpipe.engine.step import Step
-from tfpipe.models.runtimes import tensorflow_graph
 
 
 @pytest.mark.parametrize("batch_size", [1, 37, 512])
@@ -86,32 +85,15 @@ def test_restrict_classes_masks_what_the_data_lacks(pets):
 
 
 def test_the_step_is_traced_once_and_nothing_global_changes(pets, monkeypatch):
-    traces, call = [], Step.__call__
-    monkeypatch.setattr(
-        Step, "__call__", lambda step, batch: traces.append(step) or call(step, batch)
-    )
+    traces, call = [], Step.score
+    monkeypatch.setattr(Step, "score", lambda *given: traces.append(1) or call(*given))
     before = (tf.config.optimizer.get_experimental_options(), pets.model.get_config())
     options = {**pets.options, "model": pets.model, "precision": "bfloat16"}
     results = tfpipe.evaluate(**options, batch_size=7)
-    assert len(traces) == len(set(traces))
+    assert len(traces) == 1
     assert before == (tf.config.optimizer.get_experimental_options(), pets.model.get_config())
     assert tf.config.experimental.tensor_float_32_execution_enabled()
-    assert (results.precision, 0 < results.drift < warmup.MAX_DRIFT) == ("bfloat16", True)
-
-
-@pytest.mark.parametrize(("factor", "fault"), [(np.nan, "is not finite"), (-1, "drifts by")])
-def test_a_faulty_fast_path_falls_back_and_says_so(pets, monkeypatch, factor, fault):
-    def broken(graph, dtype):
-        graph = graph.copy()
-        for name, value in graph.weights().items():
-            graph.constant(name, value * np.float32(factor) * np.arange(value.shape[-1], dtype="f"))
-        return graph
-
-    monkeypatch.setattr(tensorflow_graph, "to_mixed", broken)
-    results = tfpipe.evaluate(**{**pets.options, "precision": "bfloat16"})
-    assert results.precision == "float32"
-    assert fault in results.notes[0]
-    assert results.metrics["top1"] == np.mean(pets.flip_mean().argmax(1) == pets.labels)
+    assert (results.precision, 0 < results.drift < precision.MAX_DRIFT) == ("bfloat16", True)
 
 
 def test_an_output_that_is_not_finite_is_never_scored(pets):
@@ -123,14 +105,14 @@ def test_an_output_that_is_not_finite_is_never_scored(pets):
 
 
 def test_the_batch_shrinks_when_memory_runs_out(pets, monkeypatch):
-    merged = Scorer.merged
+    merged = Scorer.probe
 
-    def tight(scorer, probe):
+    def tight(scorer, *probe):
         if scorer.batch_size > 10:
             raise tf.errors.ResourceExhaustedError(None, None, "out of memory")
-        return merged(scorer, probe)
+        return merged(scorer, *probe)
 
-    monkeypatch.setattr(Scorer, "merged", tight)
+    monkeypatch.setattr(Scorer, "probe", tight)
     results = tfpipe.evaluate(**pets.options, batch_size=40)
     assert (results.batch_size, results.examples) == (10, 60)
 

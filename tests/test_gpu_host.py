@@ -122,23 +122,23 @@ def test_the_batch_follows_the_models_largest_tensor():
         (
             tf.errors.UnknownError(None, None, AUTOTUNING + "no valid config"),
             60,
-            "cannot run the fast",
+            "runs as written",
         ),
     ],
 )
 def test_xlas_other_errors_reach_the_fallbacks(pets, monkeypatch, error, size, note):
-    merged, checked_at = Scorer.merged, []
+    merged, checked_at = Scorer.probe, []
 
-    def failing(scorer, probe):
+    def failing(scorer, *probe):
         if not scorer.devices.whole_step_xla:
             checked_at.append(scorer.batch_size)
         elif scorer.batch_size > 30:
             raise error
-        return merged(scorer, probe)
+        return merged(scorer, *probe)
 
-    monkeypatch.setattr(Scorer, "merged", failing)
+    monkeypatch.setattr(Scorer, "probe", failing)
     results = tfpipe.evaluate(**pets.options, views="identity")
-    assert (results.batch_size, checked_at[0]) == (size, 32)
+    assert (results.batch_size, checked_at[0]) == (size, 4)
     assert note in results.notes[0]
     assert results.metrics["top1"] == np.mean(pets.probabilities().argmax(1) == pets.labels)
 

@@ -47,7 +47,7 @@ def test_other_work_is_refused_and_a_retry_after_the_end_loses_nothing(pets):
 
 def test_shards_on_unlike_machines_are_never_mixed(pets):
     def shard(folder, which, suits):
-        with mock.patch.object(Devices, "best_precision", return_value=suits):
+        with mock.patch.object(Devices, "fast_precisions", return_value=[suits]):
             options = {"precision": "auto", "views": "identity", "output_dir": folder}
             return tfpipe.evaluate(**pets.options | options, shard=which)
 

@@ -37,7 +37,7 @@ def model_input(images):
 
 
 def model():
-    forward = tf.function(prepared.runtime.forward(devices.best_precision(), None), autograph=False)
+    forward = tf.function(prepared.runtime.forward("bfloat16", None), autograph=False)
     images = model_input(size)
     return on_every_core(lambda: forward(images), size)
 

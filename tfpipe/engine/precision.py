@@ -14,7 +14,9 @@ MAX_CHANGE = 0.005  # Of the main metric, or of nll, under --precision=auto.
 
 _RIVALS = 4  # Classes whose distance from the first is measured.
 _LEAST_LOG = -46.0  # Smaller probabilities may have been clipped.
-_DEVIATIONS = 4.0
+# Margins, in typical errors. On four trained models they let under 1 answer in 10,000 change. The
+# mean of three views or more has fewer large errors.
+_MARGIN, _MARGIN_OF_MANY = 3.5, 3.0
 _MOST_RECHECKED = 0.5  # Beyond this share, float32 alone is faster.
 
 
@@ -39,7 +41,8 @@ def drift(pipeline: Pipeline, found: Probed, expected: Probed) -> float:
 
 
 def least_probe_count(plan: Plan) -> int:
-    return int(np.clip(2**18 // plan.pipeline.view_pixels, 4, 32))
+    passes = -(-12 // len(plan.pipeline.policy.views))
+    return int(np.clip(max(2**18 // plan.pipeline.view_pixels, passes), 4, 32))
 
 
 def probe_count(plan: Plan) -> int:
@@ -61,17 +64,29 @@ def safe_margins(plan: Plan, found: Probed, expected: Probed) -> np.ndarray | No
     images = len(found.sound)
     # An error that was measured on few images may be larger than it seems.
     doubt = np.sqrt(2 * images / stats.chi2.ppf(0.1, 2 * images))
-    margins = _DEVIATIONS * doubt * np.array(errors)
-    if images < 4 or not np.isfinite(margins).all():
+    are_many = max(pipeline.policy.weights) < 0.4 and scoring.options.merge in ("mean", "gmean")
+    margins = doubt * np.array(errors) * [_MARGIN_OF_MANY if are_many else _MARGIN, _MARGIN]
+    if not np.isfinite(margins).all():
         return None
-    # Errors move nll by a bias that stays, and by a noise that the images average out.
-    moved = np.max(errors) * (0.02 + 1 / np.sqrt(len(plan.indices) or images))
+    moved = max(
+        _nll_change(error, merged, len(plan.indices) or images)
+        for (error, _), merged in zip(errors, expected.merged, strict=True)
+    )
     near = [
         np.mean(scoring.lead(one, None).numpy() < margin)
         for one, margin in zip(expected.merged, margins[:, 0], strict=False)
     ]
     is_slower = images >= 16 and min(near) > _MOST_RECHECKED
     return None if is_slower or (pipeline.is_labelled and moved > MAX_CHANGE) else margins
+
+
+def _nll_change(error: float, probabilities: np.ndarray, images: int) -> float:
+    """Two deviations of its share: a bias that stays, and a noise that the images average out.
+
+    The constants are measured. The surer a model is, the fewer images make up its nll.
+    """
+    nll = stats.entropy(probabilities, axis=-1).mean() + 1 / len(probabilities)
+    return float(2 * error * np.sqrt(0.02**2 + 0.125 / nll / images))
 
 
 def _view_logs(pipeline: Pipeline, probed: Probed, number: int) -> np.ndarray:
