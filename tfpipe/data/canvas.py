@@ -21,6 +21,9 @@ class Canvas:
     interpolation: str
     antialias: bool
     pre_crop: Size | None
+    # Transformers rounds a centre crop's corner down, and torchvision to the nearest even pixel.
+    rounds_down: bool = False
+    border: tuple[int, ...] = (0,)  # The colour around an image with `resize` "border".
 
     @property
     def frame(self) -> Frame:
@@ -36,7 +39,7 @@ class Canvas:
     def paint(self, image: tf.Tensor) -> tf.Tensor:
         """From [height, width, channels], in the same dtype."""
         if self.pre_crop:
-            image = _centre_crop(image, self.pre_crop)
+            image = _centre_crop(image, self.pre_crop, self.rounds_down)
         if image.shape[-1] == 3 and self.channels == 1:
             image = as_dtype(luma(tf.cast(image, tf.float32)), image.dtype)
         elif image.shape[-1] == 1 and self.channels == 3:
@@ -44,9 +47,20 @@ class Canvas:
         return self.fit(image) if self.resize else tf.ensure_shape(image, self.shape)
 
     def fit(self, image: tf.Tensor) -> tf.Tensor:
+        if self.resize == "border":
+            return tf.ensure_shape(self._bordered(image), self.shape)
         fits = tf.reduce_all(tf.shape(image)[:2] == self.frame.canvas)
         resized = tf.cond(fits, lambda: image, lambda: self._resized(image))
+        if self.rounds_down and any(self._shift):
+            for axis, (side, shift) in enumerate(zip(self.frame.canvas, self._shift, strict=True)):
+                resized = tf.gather(resized, [0] * shift + [*range(side - shift)], axis=axis)
         return tf.ensure_shape(resized, self.shape)
+
+    @property
+    def _shift(self) -> Size:
+        """How far the window lies beyond one that is rounded down: a pixel, for some margins."""
+        (top, left), (rows, columns) = self.frame.corner, self.frame.margin
+        return top - rows // 2, left - columns // 2
 
     def _resized(self, image: tf.Tensor) -> tf.Tensor:
         frame = self.frame
@@ -57,14 +71,30 @@ class Canvas:
             resized = tf.floor(source * scale + 1e-6)
             # Placed so that the window is torchvision's centre crop of the whole resized image.
             first = tf.round((resized - frame.window) / 2) - frame.corner
+            if self.rounds_down:
+                first = (resized - frame.window) // 2 - [side // 2 for side in frame.margin]
             rows, columns = (Axis(resized[i], first[i], frame.canvas[i]) for i in (0, 1))
         return resample(
             image, rows, columns, interpolation=self.interpolation, antialias=self.antialias
         )
 
+    def _bordered(self, image: tf.Tensor) -> tf.Tensor:
+        """The whole image, placed so that the window is timm's `crop_mode` "border"."""
+        frame, source = self.frame, tf.cast(tf.shape(image)[:2], tf.float64)
+        size = tf.maximum(tf.round(source / tf.reduce_max(source / frame.canvas)), 1)
+        spare = size - frame.window
+        corner = tf.where(spare < 0, -spare // 2, -tf.round(spare / 2)) + frame.corner
+        method = self.interpolation.replace("lanczos", "lanczos3")
+        # `resample` needs to know its size in advance.
+        resized = tf.image.resize(image, tf.cast(size, tf.int32), method, antialias=self.antialias)
+        top, left = tf.unstack(tf.cast(corner, tf.int32))
+        above_border = tf.cast(resized, tf.float32) - self.border
+        padded = tf.image.pad_to_bounding_box(above_border, top, left, *frame.canvas)
+        return as_dtype(padded + self.border, image.dtype)
 
-def _centre_crop(image: tf.Tensor, size: Size) -> tf.Tensor:
+
+def _centre_crop(image: tf.Tensor, size: Size, rounds_down: bool) -> tf.Tensor:
     """An image that is smaller than `size` is kept whole."""
     spare = tf.cast(tf.maximum(tf.shape(image)[:2] - size, 0), tf.float32)
-    top, left = tf.unstack(tf.cast(tf.round(spare / 2), tf.int32))
+    top, left = tf.unstack(tf.cast(spare // 2 if rounds_down else tf.round(spare / 2), tf.int32))
     return image[top : top + size[0], left : left + size[1]]
