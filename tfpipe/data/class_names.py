@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 from tfpipe import files
@@ -12,6 +12,14 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 _SYNSET = re.compile(r"(n[0-9]{8})[\s,;:]+(.*)")
 _NUMBERED = re.compile(r"([0-9]{1,9})[\s,;:.]+(.+)")
+
+
+class OwnNames(list[str]):
+    """Names from a model's config. Unlike --class_names, nobody chose them to suit the data."""
+
+    def __init__(self, names: Iterable[str], descriptions: Iterable[str] = ()) -> None:
+        super().__init__(names)
+        self.descriptions = list(descriptions)
 
 
 def read_class_names(given: Any, outputs: int) -> list[str] | None:
@@ -58,6 +66,9 @@ def _parts(names: list[str]) -> Iterator[list[str]]:
     if (synsets := short_names(names)) is not names:
         words = [_SYNSET.sub(r"\2", name) for name in names]
         yield from (synsets, words, [text.partition(",")[0] for text in words])
+    if isinstance(names, OwnNames):
+        for texts in (names, names.descriptions):
+            yield from (texts, [text.partition(",")[0] for text in texts])
     numbered = [match for name in names if (match := _NUMBERED.fullmatch(name))]
     if [int(match[1]) for match in numbered] == list(range(len(names))):
         yield [match[2] for match in numbered]

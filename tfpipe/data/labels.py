@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from tfpipe.config.options import as_truth
+from tfpipe.data import imagenet
 from tfpipe.data.class_names import (
+    OwnNames,
     Spellings,
     loose,
     may_be_thousands,
@@ -95,6 +97,10 @@ def _places(
     texts = [value for value, number in zip(values, numbers, strict=True) if number is None]
     if offset and texts:
         raise InputError(f"--label_offset needs numbers, but {owner(texts[0])} has {texts[0]!r}.")
+    if isinstance(names, OwnNames) and not offset:
+        return _by_own_names(values, names, owner, are_folders)
+    if names is None and (synsets := imagenet.classes_for(values, outputs)):
+        names = synsets
     if names is not None and not offset:
         spellings = Spellings(names)
         if texts or any(map(spellings.places, values)):
@@ -109,6 +115,34 @@ def _places(
             f"Are they all names? {_LIST_THEM}"
         )
     return _in_text_order(values, outputs)
+
+
+def _by_own_names(
+    values: Sequence[str], names: OwnNames, owner: Owner, are_folders: bool
+) -> tuple[np.ndarray, list[str] | None]:
+    spellings, outputs = Spellings(names), len(names)
+    found = {value: spellings.places(value) for value in values}
+    unknown = [value for value, places in found.items() if len(places) != 1]
+    if not unknown:
+        return np.array(list(found.values()), np.int32).ravel(), names
+    numbers = [whole_number(value) for value in values]
+    if None not in numbers:
+        places, _ = (
+            (np.array(numbers, np.int32), None)
+            if all(number in range(outputs) for number in numbers)
+            else _places(values, outputs, None, 0, owner, are_folders)
+        )
+        return places, names
+    if imagenet.are_synsets_of(values, names):
+        return _places(values, outputs, None, 0, owner, are_folders)
+    value = next((value for value in unknown if whole_number(value) is None), unknown[0])
+    examples = ", ".join(map(repr, names[:3])) + ", ..." * (outputs > 3)
+    fault = f"is {len(found[value])} times" if found[value] else "is not"
+    raise InputError(
+        f"{owner(value)} has the label {value!r}, which {fault} among the model's own class names "
+        f"({examples}), so its output is unknown.{suggestion(value, names)} List the data's names "
+        "in a file, in the order of the model's outputs, as --class_names."
+    )
 
 
 def _by_name(
@@ -160,6 +194,8 @@ def label_sets(
         if len(columns) != outputs:
             raise InputError(f"--label_column has {len(columns)} columns for {outputs} outputs.")
         flags = np.stack([_flags(source, column) for column in columns.values()], 1)
+        if isinstance(names, OwnNames):
+            return _columns_by_own_names(flags, list(columns), names)
         if names is None:
             return flags, list(columns)
         places = _by_name(list(columns), names, Spellings(names), lambda _: "--label_column")
@@ -182,6 +218,17 @@ def label_sets(
     for row, items in enumerate(lists):
         table[row, [place[item] for item in items]] = 1
     return table[column.codes], names
+
+
+def _columns_by_own_names(
+    flags: np.ndarray, columns: list[str], names: OwnNames
+) -> tuple[np.ndarray, list[str] | None]:
+    """The columns keep the order that they were given in, unless a name speaks against it."""
+    found = map(Spellings(names).places, columns)
+    if all(at in places or not places for at, places in enumerate(found)):
+        return flags, columns
+    places, _ = _by_own_names(columns, names, lambda _: "--label_column", are_folders=False)
+    return flags[:, np.argsort(places)], names
 
 
 def indicator_rows(labels: np.ndarray, outputs: int) -> np.ndarray:

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from tfpipe.config.tasks import TaskOptions
+from tfpipe.data import imagenet
 from tfpipe.data.canvas import Canvas
-from tfpipe.data.class_names import read_class_names, short_names
+from tfpipe.data.class_names import OwnNames, loose, read_class_names, short_names
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
 from tfpipe.views.policy import Policy
@@ -32,11 +33,16 @@ Rows = dict[str, np.ndarray]  # Columns, each with one row an image.
 class Task(abc.ABC):
     PARTS: ClassVar[tuple[type["Scoring"], type["Metrics"], type["Presentation"]]]
 
-    def __init__(self, options: TaskOptions, output_shape: list[int]) -> None:
+    def __init__(
+        self, options: TaskOptions, output_shape: list[int], own_names: list[str] | None = None
+    ) -> None:
         self.options: Any = options
         self.outputs = self._count_outputs(output_shape)
-        self.class_names = read_class_names(options.class_names, self.outputs)
         scoring, metrics, presentation = self.PARTS
+        self.own_names: OwnNames | None = None
+        if own_names and len(own_names) == self.outputs and scoring.has_probabilities:
+            self.own_names = own_names if isinstance(own_names, OwnNames) else OwnNames(own_names)
+        self.class_names = read_class_names(options.class_names, self.outputs) or self.own_names
         self.scoring, self.metrics = scoring(self), metrics(self)
         self.presentation = presentation(self)
 
@@ -88,7 +94,36 @@ def make_task(
     options: TaskOptions, output_shape: list[int], own_names: list[str] | None = None
 ) -> Task:
     """`tfpipe/config/tasks.py` has the table of their names."""
-    return importlib.import_module(f"tfpipe.tasks.{options.name}").TASK(options, output_shape)
+    kind = importlib.import_module(f"tfpipe.tasks.{options.name}").TASK
+    return kind(options, output_shape, own_names)
+
+
+def shared_task(tasks: dict[str, Task]) -> Task:
+    """The task that scores all the models, from each one's own, by the model's name."""
+    first, task = max(tasks.items(), key=lambda item: item[1].own_names is not None)
+    for name, other in tasks.items():
+        if other.outputs != task.outputs:
+            raise InputError("The models differ in their number of outputs.")
+        if not task.own_names:
+            continue
+        ours, theirs = ([loose(name) for name in one.own_names or ()] for one in (task, other))
+        if ours == theirs:
+            continue
+        if sorted(ours) == sorted(theirs):
+            raise InputError(
+                f"{first} and {name} have their classes in different orders. "
+                "Score each in a run of its own."
+            )
+        # A model without names is taken to have its classes in text order.
+        is_usual = task.own_names == sorted(task.own_names) and not theirs
+        are_imagenet = all(imagenet.has_order(n) for n in (task.own_names, other.own_names) if n)
+        if not (is_usual or are_imagenet or task.options.class_names is not None):
+            raise InputError(
+                f"{first} names its classes, and {name} has {'other' if theirs else 'no'} names, "
+                "so their orders may differ. Score each in a run of its own, or give the order "
+                "that they share as --class_names."
+            )
+    return task
 
 
 @functools.lru_cache(maxsize=4)
