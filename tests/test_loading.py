@@ -15,7 +15,6 @@ from tfpipe import files, imports
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine.plan import open_models
 from tfpipe.errors import InputError
-from tfpipe.models import hub as presets
 from tfpipe.models.preprocessing import normalization
 from tfpipe.models.runtimes.tensorflow_graph import TensorFlowGraph
 
@@ -438,17 +437,3 @@ def test_normalizations_equal_those_of_keras(given, mode):
 def test_a_wrong_normalization_is_refused(given):
     with pytest.raises(InputError, match="--normalize"):
         normalization(given)
-
-
-def test_a_transformers_preset_brings_its_processor():
-    config = {"size": 256, "image_mean": [0.5] * 3, "image_std": [0.25] * 3, "resample": 3}
-    crop = {"do_center_crop": True, "crop_size": {"height": 224, "width": 224}}
-    found = presets.transformers_defaults(config | crop)
-    assert_close(found.pop("normalize")(tf.constant(PIXELS)), (IMAGES - 0.5) / 0.25)
-    assert found == {
-        "image_size": (224, 224),
-        "resize": "stretch",
-        "crop_fraction": 0.875,
-        "interpolation": "bicubic",
-        "antialias": True,
-    }

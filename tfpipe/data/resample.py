@@ -52,26 +52,30 @@ def resample(
         return tf.gather(image, _nearest(width, columns), axis=1)
     row_at, row_weights = _band(height, rows, interpolation, antialias)
     column_at, column_weights = _band(width, columns, interpolation, antialias)
+    top, bottom = row_at[0, 0], row_at[-1, -1] + 1
     left, right = column_at[0, 0], column_at[-1, -1] + 1
-    lines = tf.reshape(image, [height, -1])[:, left * channels : right * channels]
-    padded_rows = _padded(rows.kept)
-
-    def block(band: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        return tf.matmul(band[1], tf.cast(tf.gather(lines, band[0]), tf.float32))
-
-    result = tf.cond(
-        tf.size(lines) < _LARGE,
-        lambda: block((row_at, row_weights)),
-        lambda: tf.map_fn(
-            block, (row_at, row_weights), parallel_iterations=1, fn_output_signature=tf.float32
-        ),
-    )
+    lines = tf.reshape(image, [height, -1])[top:bottom, left * channels : right * channels]
     # Transposes of two axes are several times faster than those of three.
-    result = tf.reshape(tf.transpose(tf.reshape(result, [padded_rows, -1])), [right - left, -1])
-    result = tf.matmul(column_weights, tf.gather(result, column_at - left))
-    result = tf.transpose(tf.reshape(as_dtype(result, image.dtype), [-1, padded_rows]))
-    result = result[: rows.kept, : columns.kept * channels]
-    return tf.reshape(result, [rows.kept, columns.kept, channels])
+    lines = tf.reshape(tf.transpose(lines), [right - left, -1])
+    # Pillow resizes the width first, and rounds in between. Another way changes 1% of answers.
+    lines = _weighed(
+        lines, column_at - left, column_weights, image.dtype if antialias else tf.float32
+    )
+    lines = tf.transpose(tf.reshape(lines[: columns.kept], [-1, bottom - top]))
+    lines = _weighed(lines, row_at - top, row_weights, image.dtype)
+    return tf.reshape(lines[: rows.kept], [rows.kept, columns.kept, channels])
+
+
+def _weighed(lines: tf.Tensor, at: tf.Tensor, weights: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    def block(band: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        return as_dtype(tf.matmul(band[1], tf.cast(tf.gather(lines, band[0]), tf.float32)), dtype)
+
+    blocks = tf.cond(
+        tf.size(lines) < _LARGE,
+        lambda: block((at, weights)),
+        lambda: tf.map_fn(block, (at, weights), parallel_iterations=1, fn_output_signature=dtype),
+    )
+    return tf.reshape(blocks, [-1, tf.shape(lines)[1]])
 
 
 def as_dtype(pixels: tf.Tensor, dtype: tf.DType) -> tf.Tensor:

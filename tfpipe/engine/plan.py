@@ -25,7 +25,7 @@ from tfpipe.models.model import Model
 from tfpipe.store.cache import CanvasCache
 from tfpipe.store.fingerprint import Fingerprint, fingerprint
 from tfpipe.store.run_folder import own_files
-from tfpipe.tasks.task import Task, make_task
+from tfpipe.tasks.task import Task, make_task, shared_task
 from tfpipe.views.policy import Policy
 
 ENSEMBLE = "ensemble"
@@ -164,12 +164,12 @@ def make_pipeline(
     models = [
         prepare_model(m, options.model, options.preprocessing, policy, source) for m in loaded
     ]
-    task, *others = (
-        make_task(options.task, model.runtime.output_shape, model.runtime.model.class_names)
-        for model in models
+    task = shared_task(
+        {
+            m.name: make_task(options.task, m.runtime.output_shape, m.runtime.model.class_names)
+            for m in models
+        }
     )
-    if any(other.outputs != task.outputs for other in others):
-        raise InputError("The models differ in their number of outputs.")
     has_labels = labelled and source is not None and not source.is_stream
     for model in models:
         task.check(policy, model.canvas, has_manifest_labels=has_labels)

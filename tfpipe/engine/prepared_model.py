@@ -104,17 +104,21 @@ def build_canvas(
     if (height or size[0], width or size[1]) != size:
         raise InputError(f"--image_size is {size}, but the model takes {height}x{width}.")
     resize = options.resize or preset.get("resize")
-    interpolation, antialias = _RESIZING[resize]
-    if resize == preset.get("resize", ""):
-        interpolation, antialias = preset["interpolation"], preset["antialias"]
+    own = preset if resize == preset.get("resize") else {}
+    interpolation, antialias = (
+        (own["interpolation"], own["antialias"]) if "resize" in own else _RESIZING[resize]
+    )
+    pre_crop = options.pre_crop or own.get("pre_crop")
     canvas = Canvas(
         input_size=size,
-        channels=channels,
+        channels=preset.get("channels", channels),
         resize=resize,
         crop_fraction=options.crop_fraction or preset.get("crop_fraction", 1.0),
         interpolation=options.interpolation or interpolation,
         antialias=antialias if options.antialias is None else options.antialias,
-        pre_crop=(options.pre_crop[0], options.pre_crop[-1]) if options.pre_crop else None,
+        pre_crop=(pre_crop[0], pre_crop[-1]) if pre_crop else None,
+        rounds_down=own.get("rounds_down", False),
+        border=own.get("border", (0,)),
     )
     if not any(canvas.frame.margin) and any(p.step.name == "crop" for p in policy.steps):
         raise InputError(

@@ -169,7 +169,11 @@ def _from_saved_model(name: str, loaded: Any) -> Model:
 
 def _name_apart(models: list[Model]) -> None:
     """Shortens the names to the last parts of their paths that tell them apart."""
-    paths = [model.name.rstrip("/").split("/") for model in models]
+    paths = []
+    for model in models:
+        name, *revision = model.name.split("@", is_address(model.name))  # It may have slashes.
+        *folders, last = name.rstrip("/").split("/")
+        paths.append([*folders, "@".join([last, *revision])])
     for depth in range(1, max(map(len, paths)) + 1):
         names = ["/".join(path[-depth:]) for path in paths]
         if len(set(names)) == len(names):

@@ -24,7 +24,9 @@ def illustrations(
         return None, [errors, Section("Images", [gone])]
     if used := saved.run["preprocessing"]:
         values: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in used.items()}
-        canvas = Canvas(*(values[field.name] for field in dataclasses.fields(Canvas)))
+        canvas = Canvas(
+            **{f.name: values[f.name] for f in dataclasses.fields(Canvas) if f.name in values}
+        )
         # Reading a run's folder must not import or call the functions that it names.
         built_in = [view for view in saved.header["views"] if ":" not in view and is_readable(view)]
         seed = int(saved.run["options"].get("seed", 0))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from tfpipe import files
 from tfpipe.config.model_names import is_address
-from tfpipe.errors import InputError, brief, without_warnings
+from tfpipe.errors import InputError, brief, recorded_warnings
 from tfpipe.models.hub import keras_presets, timm_models, transformers_models
 from tfpipe.models.hub.hub_model import HubModel
 from tfpipe.models.hub.repository import Repository, open_repository
@@ -55,7 +55,7 @@ def _open(repository: Repository, prefers_torch: bool) -> HubModel:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """KerasHub prints each weight that it ports, and Transformers logs a table of them."""
-    with without_warnings(), contextlib.redirect_stdout(io.StringIO()):
+    with recorded_warnings(), contextlib.redirect_stdout(io.StringIO()):
         before = logging.root.manager.disable
         logging.disable(max(before, logging.WARNING))
         try:
