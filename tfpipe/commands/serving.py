@@ -16,7 +16,7 @@ def serving_pipeline(options: EvaluateOptions) -> Pipeline:
     if options.data.data is None:
         found = make_pipeline(options, open_models(options), None, labelled=False)
     else:
-        found = make_plan(options, labelled=True).pipeline
+        found = make_plan(options, labelled=True, is_for_scoring=False).pipeline
     if len(found.models) > 1 and not found.has_ensemble:
         raise InputError("Serving takes one model, or several with --ensemble.")
     return dataclasses.replace(found, is_labelled=False, keeps_outputs=False)

@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -18,7 +19,7 @@ from tfpipe.engine.scorer import Probed, Scorer
 from tfpipe.engine.stages import LEADING_VIEW, on_arrays
 from tfpipe.engine.step import Step
 from tfpipe.errors import InputError, brief
-from tfpipe.models.runtime import Runtime
+from tfpipe.models.runtime import Forward, Runtime
 from tfpipe.models.runtimes.openvino import ConversionError, OpenVino
 from tfpipe.store.run_folder import Note
 from tfpipe.store.scores import take
@@ -58,7 +59,10 @@ class FastPath:
 
     def __post_init__(self) -> None:
         self.pipeline = pipeline = self.plan.pipeline
+        self._forwards: dict[Any, Forward] = {}
         step = Step(pipeline, [], jit=self.jit)
+        if self.devices.is_staged and pipeline.view_pixels > 64**2:
+            step.compile_only_large_scoring()
         if self.options.adaptive:
             audited = audit_sample(len(self.plan.source), self.options.audit_share, pipeline.seed)
             self._blank: Scorer = AdaptiveScorer(step, self.devices, self.size, audited)
@@ -75,9 +79,18 @@ class FastPath:
         ways = [self._ways(number) for number in range(len(self.pipeline.models))]
         can_mix = any(one in way[0].runtime.precisions for one in offered for way in ways)
         is_second = can_mix and (scoring.has_decisions or asked != "auto")
-        exact = self._exact(ways, is_second)
+        with ThreadPoolExecutor(1) as other_core:
+            # OpenVINO compiles there while XLA compiles the views here.
+            for way in (own[0] for own in ways if own[0].runtime.name == OpenVino.name):
+                other_core.submit(self._compile, way, "float32", is_second)
+                for precision in (one for one in offered if one in way.runtime.precisions):
+                    other_core.submit(self._compile, way, precision, False)
+            exact = self._exact(ways, is_second)
         best = [own[0] for own in ways]
         names = [way.runtime.name for way in best]
+        for model, way in zip(self.pipeline.models, best, strict=True):
+            if (keep := model.runtime.model.keep) and way.runtime.name == OpenVino.name:
+                keep(model.runtime, way.runtime)
         usable = [one for one in offered if any(way.precision(one) == one for way in best)]
         if offered and not usable and asked != "auto":
             self.note(f"{' and '.join(dict.fromkeys(names))} runs this as written, not in {asked}.")
@@ -99,6 +112,8 @@ class FastPath:
         """The fastest first, and last the model as written."""
         model = self.pipeline.models[number]
         own, asked = model.runtime, self.options.precision
+        if own.name == OpenVino.name:  # From the cache, where it went once it had passed.
+            return [_Way(own)]
         ways = [_Way(own)] * bool(own.precisions) + [_Way(own, is_rewritten=False)]
         is_on_cpu = self.devices.kind == "CPU" and self.devices.is_staged
         # A deployed file is scored with the arithmetic that it is deployed with.
@@ -106,7 +121,7 @@ class FastPath:
             model.asked_runtime == "auto" and is_on_cpu and own.precisions
         ):
             try:
-                converted = OpenVino(own)
+                converted = OpenVino.of(own)
             except ConversionError as error:
                 self._give_up(number, OpenVino.name, f"cannot convert it: {brief(error)}")
             else:
@@ -135,13 +150,18 @@ class FastPath:
     def _exact(self, ways: list[list[_Way]], is_second: bool) -> Scorer:
         """In float32. Each model loses its ways that do not answer as it does as written."""
         few = self._few()
-        plain = self._scorer([own[-1] for own in ways], "float32", is_second=True)
+        has_choice = any(len(own) > 1 for own in ways)
+        plain = self._scorer(
+            [own[-1] for own in ways], "float32", is_second=is_second or has_choice
+        )
         expected = plain.probe(few, LEADING_VIEW)
         if not expected.sound.all():
             raise InputError(
                 "The model's outputs are not finite, even in float32, or are not the probabilities "
                 "that they seemed. See --outputs."
             )
+        if not has_choice:
+            return plain
         allowed = np.ones(len(ways))
         if self.pipeline.policy.customs:  # One that draws its own numbers differs from itself.
             allowed += 3 * self._inexactness(plain.probe(few, LEADING_VIEW), expected)
@@ -197,16 +217,8 @@ class FastPath:
 
     def _scorer(self, ways: Sequence[_Way], precision: str, *, is_second: bool = False) -> Scorer:
         """One that `is_second` gets a few images at a time."""
-        devices, size, pixels = self.devices, self.size, self.pipeline.view_pixels
-        fits_in_a_graph = sum(way.runtime.weight_bytes for way in ways) < _GRAPH_BYTES
-        views = 1 if self.options.adaptive else len(self.pipeline.policy.views)
-        rows = devices.best_rows(pixels, size * views, is_second=is_second)
-        forwards = []
-        for way in ways:
-            # As captured tensors the weights skip Grappler, which is slow to copy large constants.
-            hold = devices.holder or (None if way.is_rewritten and fits_in_a_graph else tf.constant)
-            forward = way.runtime.forward(way.precision(precision), hold, devices.streams)
-            forwards.append(on_arrays(way.runtime, forward, rows) if devices.is_staged else forward)
+        devices, size = self.devices, self.size
+        forwards = [self._forward(way, precision, is_second) for way in ways]
         if not devices.is_staged:
             # The model as written stays out of XLA, so it also serves one that XLA cannot compile.
             if not all(way.is_rewritten for way in ways):
@@ -214,3 +226,25 @@ class FastPath:
             # In a whole batch, float32 would need several times the run's memory.
             size = -(-size // 16) if is_second else size
         return self._blank.with_models(forwards, devices, size)
+
+    def _forward(self, way: _Way, precision: str, is_second: bool) -> Forward:
+        devices, runtime = self.devices, way.runtime
+        weight_bytes = sum(model.runtime.weight_bytes for model in self.pipeline.models)
+        # As captured tensors the weights skip Grappler, which is slow to copy large constants.
+        are_constants = way.is_rewritten and weight_bytes < _GRAPH_BYTES
+        hold = devices.holder or (None if are_constants else tf.constant)
+        forward = runtime.forward(way.precision(precision), hold, devices.streams)
+        if runtime.name == OpenVino.name:  # It keeps what it has compiled.
+            forward = self._forwards.setdefault((way, way.precision(precision)), forward)
+        return on_arrays(runtime, forward, self._rows(is_second)) if devices.is_staged else forward
+
+    def _rows(self, is_second: bool) -> int:
+        views = 1 if self.options.adaptive else len(self.pipeline.policy.views)
+        pixels = self.pipeline.view_pixels
+        return self.devices.best_rows(pixels, self.size * views, is_second=is_second)
+
+    def _compile(self, way: _Way, precision: str, is_second: bool) -> None:
+        """Any error comes again at the first real call."""
+        for size in way.runtime.sizes:
+            image = np.zeros((1, *size, way.runtime.model.image_shape[2]), np.float32)
+            self._forward(way, precision, is_second)(image)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfpipe import files, imports
 from tfpipe.config.commands import EvaluateOptions
@@ -20,9 +21,11 @@ from tfpipe.data.opening import open_source, sample
 from tfpipe.data.source import Source
 from tfpipe.engine.prepared_model import PreparedModel, input_for, prepare_model
 from tfpipe.errors import InputError
+from tfpipe.host import nvidia_gpus
 from tfpipe.models.loading import load_models
 from tfpipe.models.model import Model
 from tfpipe.store.cache import CanvasCache
+from tfpipe.store.converted_models import ConvertedModels
 from tfpipe.store.fingerprint import Fingerprint, fingerprint
 from tfpipe.store.run_folder import own_files
 from tfpipe.tasks.task import Task, make_task, shared_task
@@ -148,9 +151,18 @@ def import_code(options: EvaluateOptions) -> None:
     imports.load_fresh(options.code, options.model.import_dirs)
 
 
-def open_models(options: EvaluateOptions) -> list[Model]:
+def open_models(options: EvaluateOptions, *, from_cache: bool = False) -> list[Model]:
+    """A model `from_cache` can only be scored."""
     import_code(options)
-    return load_models(options.model, options.preprocessing.image_size)
+    run, size = options.run, options.preprocessing.image_size
+    is_usual = options.model.runtime in ("auto", "openvino") and run.precision in (
+        "auto",
+        "float32",
+    )
+    has_accelerator = run.tpu or nvidia_gpus() or tf.config.get_visible_devices("GPU")
+    if from_cache and run.cache_dir and is_usual and not has_accelerator:
+        return load_models(options.model, size, ConvertedModels(options).open)
+    return load_models(options.model, size)
 
 
 def make_pipeline(
@@ -185,11 +197,14 @@ def make_pipeline(
     )
 
 
-def make_plan(options: EvaluateOptions, *, labelled: bool) -> Plan:
+def make_plan(options: EvaluateOptions, *, labelled: bool, is_for_scoring: bool = True) -> Plan:
     source = open_data(options.data, labelled=labelled, outputs=options.output_folders)
     if options.run.cache_dir and not source.is_encoded:
         raise InputError("cache_dir keeps decoded files, and this data is decoded already.")
-    pipeline = make_pipeline(options, open_models(options), source, labelled=labelled)
+    loaded = open_models(
+        options, from_cache=is_for_scoring and not files.is_remote(options.run.cache_dir or "")
+    )
+    pipeline = make_pipeline(options, loaded, source, labelled=labelled)
     labels = pipeline.task.read_labels(source) if labelled and not source.is_stream else None
     strata = None if labels is None else pipeline.task.strata(labels)
     indices = sample(len(source), options.data.limit, strata, pipeline.seed)

@@ -5,6 +5,7 @@ imported OpenVINO first.
 """
 
 import tempfile
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,22 @@ from tfpipe.errors import recorded_warnings
 from tfpipe.models.fusion import absorb_pools_padding
 from tfpipe.models.layout import chosen_output
 from tfpipe.views.geometry import Size
+
+
+def shareable(array: np.ndarray) -> np.ndarray:
+    """OpenVINO only reads it, but would copy one that is marked read-only, as a tensor's is."""
+    array = np.ascontiguousarray(array)
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+def convert(ov: Any, core: Any, source: Any, size: Size) -> Any:
+    from openvino._offline_transformations import apply_moc_transformations
+
+    converted = CONVERTERS[source.name](ov, core, source, size)
+    # Once for all precisions: the weights take their last layout, with batch normalisation in.
+    apply_moc_transformations(converted, True)
+    return converted
 
 
 def _from_tensorflow(ov: Any, core: Any, source: Any, size: Size) -> Any:
@@ -44,9 +61,7 @@ def _from_tensorflow(ov: Any, core: Any, source: Any, size: Size) -> Any:
     converted = _read(core, {"model.pb": definition.SerializeToString()})
     inputs = {one.get_friendly_name().removesuffix(":0"): one for one in converted.get_parameters()}
     for name in weights.keys() & inputs.keys():
-        constant = ov.op.Constant(
-            np.require(weights[name], requirements=["C", "W"]), shared_memory=True
-        )
+        constant = ov.op.Constant(shareable(weights[name]), shared_memory=True)
         inputs[name].output(0).replace(constant.output(0))
     output = converted.output("tfpipe_output:0").get_node().input_value(0)
     return ov.Model([output], [inputs[graph.input]])

@@ -139,7 +139,8 @@ def freeze(function: Any) -> Graph:
     definition = function.graph.as_graph_def()
     variables = {id(variable.handle): variable for variable in function.graph.variables}
     captured = {
-        inner.op.name: variables.get(id(outer), outer).numpy()
+        # Without a copy. A variable that changes later gets a new buffer.
+        inner.op.name: tf.convert_to_tensor(variables.get(id(outer), outer))
         for outer, inner in function.graph.captures
     }
     graph = Graph(

@@ -1,6 +1,8 @@
 """Opens a model of any kind as a function of one batch of images."""
 
+import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -18,8 +20,12 @@ _DEPLOYED_FILES = {".onnx": onnx_runtime.read, ".tflite": litert.read}
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def load_models(options: ModelOptions, image_size: tuple[int, ...] = ()) -> list[Model]:
-    """`image_size` is for a model that does not say which size it takes."""
+def load_models(
+    options: ModelOptions,
+    image_size: tuple[int, ...] = (),
+    through: Callable[[Any, Any, Callable[[], Model]], Model] = lambda model, weights, load: load(),
+) -> list[Model]:
+    """`image_size` is for a model that does not say which size it takes. `through` is a cache."""
     if options.model is None:
         raise InputError("--model is missing: give a model file, a SavedModel or a preset.")
     models, weights = expand(options.model), expand(options.weights)
@@ -27,7 +33,11 @@ def load_models(options: ModelOptions, image_size: tuple[int, ...] = ()) -> list
         raise InputError("The list of models or weights is empty.")
     if len(models) > 1 and len(weights) > 1:
         raise InputError("Give several --model or several --weights, not both.")
-    loaded = [_load(model, one, options, image_size) for model in models for one in weights]
+    loaded = [
+        through(model, one, functools.partial(_load, model, one, options, image_size))
+        for model in models
+        for one in weights
+    ]
     _name_apart(loaded)
     return loaded
 

@@ -1,7 +1,7 @@
 """A model of any kind, opened but not yet prepared for a run."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -29,6 +29,9 @@ class Model:
     preset: dict[str, Any] = dataclasses.field(default_factory=dict)
     class_names: list[str] | None = None
     outputs: str | None = None  # Logits or probabilities.
+    scaling: str | None = None  # As `Runtime.own_scaling`.
+    # Stores it for later runs, given its own runtime and OpenVINO's, once that has passed.
+    keep: Callable[[Any, Any], None] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
 
     @property

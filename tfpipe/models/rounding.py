@@ -12,10 +12,6 @@ _MOST_WEIGHTS = 2**18
 
 def with_less_error(ov: Any, model: Any) -> None:
     """Changes `model`, but not the weights that it shares."""
-    # Folds batch normalisation, so that the weights are those that will be rounded.
-    from openvino._offline_transformations import apply_moc_transformations
-
-    apply_moc_transformations(model, False)
     for node in model.get_ordered_ops():
         if node.get_input_size() != 2:
             continue

@@ -61,7 +61,7 @@ class Runtime(abc.ABC):
 
     def own_scaling(self) -> str | None:
         """What it is seen to do to pixels of 0 to 255 itself: `divides` or `centres`."""
-        return None
+        return self.model.scaling
 
 
 class HostRuntime(Runtime):

@@ -1,95 +1,132 @@
 """OpenVINO, the fastest on a CPU. It runs what it has converted from another runtime."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib
 import queue
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfpipe.host import cores
-from tfpipe.models.conversion import CONVERTERS
+from tfpipe.models.conversion import convert, shareable
+from tfpipe.models.model import Model
 from tfpipe.models.rounding import with_less_error
 from tfpipe.models.runtime import Forward, Holder, Runtime, in_calls_of
+from tfpipe.views.geometry import Size
 
 _TYPES = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
-_LOADING = threading.Lock()
+# Its bindings deadlock if two threads make the process's first call together.
+_FIRST_USE = threading.RLock()
 
 
 class ConversionError(OSError):
     """OpenVINO cannot run the model, which its own runtime still may."""
 
-    runtime: Runtime
+    runtime: Runtime | None
+
+
+class Converted(NamedTuple):
+    by_size: dict[Any, Any]
+    output_shape: list[int]
 
 
 class OpenVino(Runtime):
     name = "openvino"
 
-    def __init__(self, source: Runtime) -> None:
-        super().__init__(source.model, source.sizes, source.output_name)
-        self.output_shape = source.output_shape
-        with self._converting():
-            self._converted = {
-                size: CONVERTERS[source.name](library(), _core(), source, size)
-                for size in self.sizes
-            }
-            # Any other would be emulated.
-            usual = _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+    def __init__(self, model: Model, sizes: list[Size], output_name: str | None) -> None:
+        """`model.call` is a `Converted`."""
+        super().__init__(model, sizes, output_name)
+        self._converted, self.output_shape = model.call
+        # Any other would be emulated.
+        usual = _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
         self.precisions = tuple(name for name in _TYPES if _TYPES[name] == usual != "f32")
+
+    @classmethod
+    def of(cls, source: Runtime) -> "OpenVino":
+        with _FIRST_USE, _converting(None):
+            by_size = {size: convert(library(), _core(), source, size) for size in source.sizes}
+        model = dataclasses.replace(source.model, call=Converted(by_size, source.output_shape))
+        return cls(model, source.sizes, source.output_name)
+
+    def saved(self, size: Size) -> list[bytes]:
+        """As `restored` takes them."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.xml")
+            library().save_model(self._converted[size], path, compress_to_fp16=False)
+            return [path.read_bytes(), path.with_suffix(".bin").read_bytes()]
 
     def forward(
         self, precision: str | None, hold: Holder | None = None, streams: int = 1
     ) -> Forward:
         settings = {
             "INFERENCE_PRECISION_HINT": _TYPES[precision or "float32"],
-            "NUM_STREAMS": str(streams),
+            "NUM_STREAMS": str(min(streams, cores())),
             "INFERENCE_NUM_THREADS": cores(),
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,  # Workers on one host would all take the same cores.
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         }
-        compiling = threading.Lock()
-
-        @functools.cache
-        def compiled(shape: tuple[int, ...]) -> tuple[Any, queue.SimpleQueue]:
-            with self._converting():
-                model = self._converted[shape[1], shape[2]].clone()
-                model.reshape(list(shape))
-                if precision == "bfloat16":
-                    with_less_error(library(), model)
-                return _core().compile_model(model, "CPU", settings), queue.SimpleQueue()
+        ready: dict[tuple[int, ...], tuple[Any, queue.SimpleQueue]] = {}
 
         def run(images: np.ndarray) -> np.ndarray:
-            with compiling:
-                model, idle = compiled(images.shape)
-                request = model.create_infer_request() if idle.empty() else idle.get()
-            with self._converting():
-                output = request.infer([images], share_inputs=True)[0]
-            idle.put(request)
-            return np.reshape(output, (len(images), *(output.shape[1:] or [1])))
+            with _converting(self):
+                if images.shape not in ready:
+                    with _FIRST_USE:
+                        if images.shape not in ready:
+                            model = self._compiled(images.shape, precision, settings)
+                            idle: queue.SimpleQueue = queue.SimpleQueue()
+                            output = _infer(model, idle, images)
+                            ready[images.shape] = model, idle
+                            return output
+                return _infer(*ready[images.shape], images)
 
         fixed = self.model.shape[0]
         return in_calls_of(fixed, run) if fixed else run
 
-    @contextlib.contextmanager
-    def _converting(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            fault = ConversionError(
-                str(error).strip().rpartition(".cpp:")[2].partition("\n")[2] or error
-            )
-            fault.runtime = self
-            raise fault from error
+    def _compiled(self, shape: tuple[int, ...], precision: str | None, settings: Any) -> Any:
+        model = self._converted[shape[1], shape[2]].clone()
+        model.reshape(list(shape))
+        if precision == "bfloat16":
+            with_less_error(library(), model)
+        return _core().compile_model(model, "CPU", settings)
+
+
+def restored(graph: bytes, weights: bytes) -> Any:
+    with _FIRST_USE, _converting(None):
+        return _core().read_model(graph, weights)
+
+
+@contextlib.contextmanager
+def _converting(runtime: Runtime | None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # Its messages start with a line for each source file that they passed through.
+        fault = ConversionError(str(error).rpartition(".cpp:")[2].partition("\n")[2] or error)
+        fault.runtime = runtime
+        raise fault from error
+
+
+def _infer(model: Any, idle: queue.SimpleQueue, images: np.ndarray) -> np.ndarray:
+    try:
+        request = idle.get_nowait()
+    except queue.Empty:
+        request = model.create_infer_request()
+    output = request.infer([shareable(images)], share_inputs=True)[0]
+    idle.put(request)
+    return np.reshape(output, (len(images), *(output.shape[1:] or [1])))
 
 
 def library() -> Any:
     """Its import reports to its makers, unless it finds no telemetry package."""
-    with _LOADING:
+    with _FIRST_USE:
         if "openvino" not in sys.modules:
             hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if _reports(name)}
             sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
