@@ -1,16 +1,28 @@
 """Times tfpipe beside its peers. docs/performance.md has the set-up and the figures."""
 
 import argparse
+import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from harness import ROOT, compare, resampled, script, tfpipe
+from harness import ROOT, compare, measure, resampled, script, tfpipe
 
 TEN_SHIFTS = "(identity, shift_pixels([-2, 2], [-2, 2])) * flip"
 # The loaders resize differently, which changes some of 200 photos' answers.
 PHOTO_TOLERANCE = 0.06
+# With the photos to time each on.
+MODELS = {
+    "timm/resnet18.a1_in1k": 400,
+    "timm/resnet50.a1_in1k": 200,
+    "timm/efficientnet_b0.ra_in1k": 600,
+    "timm/mobilenetv3_large_100.ra_in1k": 1000,
+    "timm/mobilenetv2_100.ra_in1k": 800,
+    "timm/densenet121.ra_in1k": 200,
+    "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k": 400,
+    "timm/convnext_tiny.fb_in1k": 100,
+    "microsoft/resnet-50": 200,
+}
 
 
 class Suites:
@@ -46,13 +58,13 @@ class Suites:
 
     def photos_affine5(self):
         task = self._with(self.photos, 400)
-        peers = [self._stock(task), self._timm(task), self._stage("model alone", "model", task)]
+        peers = [self._stock(task), self._timm(task)]
         contenders = [tfpipe("tfpipe", task), *peers]
         compare("ResNet-18, affine5", contenders, self.rounds, tolerance=PHOTO_TOLERANCE)
 
     def cifar_affine5(self):
         task = self.cifar
-        peers = [self._stock(task), self._stage("model alone", "model", task)]
+        peers = [self._stock(task)]
         compare("CIFAR-10, affine5", [tfpipe("tfpipe", task), *peers], self.rounds, tolerance=0.003)
 
     def _adaptive(self, title, task, peer, tolerance):
@@ -83,17 +95,38 @@ class Suites:
         ]
         compare("Decode and resize", loaders, self.rounds)
 
+    def _openvino(self, task, precision):
+        path = self.flags.peer_models / f"{task['model'].rpartition('/')[2]}.onnx"
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            maker = [self.flags.torch_python, ROOT / "benchmarks/make_models.py"]
+            subprocess.run([*maker, task["model"], path], check=True, capture_output=True)
+        job = {**task, "peer_model": str(path.resolve()), "precision": precision}
+        return script(f"script, {precision}", "openvino_script.py", job, self.flags.torch_python)
+
+    def _beside_openvino(self, name, count, views):
+        task = {**self._with(self.photos, count), "model": f"hf://{name}", "views": views}
+        peers = [self._openvino(task, precision) for precision in ("bf16", "f32")]
+        title, contenders = f"{name}, {views}, {count} photos", [tfpipe("tfpipe", task), *peers]
+        compare(title, contenders, self.rounds, tolerance=PHOTO_TOLERANCE)
+
     def models(self):
-        maker = [sys.executable, ROOT / "benchmarks/make_models.py", self.scratch]
-        subprocess.run(maker, check=True, capture_output=True)
-        base = {**self._with(self.photos, 40), "normalize": "imagenet", "resize": "crop"}
-        for model in sorted(self.scratch.glob("*.keras")):
-            task = {**base, "model": str(model)}
-            for instructions in ("ALL", "AVX2"):
-                limit = {"ONEDNN_MAX_CPU_ISA": instructions}
-                plain = self._stage("float32 model alone", "plain", task, **limit)
-                title = f"{model.stem}, affine5, instructions: {instructions}"
-                compare(title, [tfpipe("tfpipe", task, **limit), plain], self.rounds)
+        for name in self.flags.models:
+            self._beside_openvino(name, MODELS.get(name, 400), "affine5")
+
+    def few_views(self):
+        for name in ("timm/resnet18.a1_in1k", "timm/mobilenetv3_large_100.ra_in1k"):
+            for views in ("identity", "flip"):
+                self._beside_openvino(name, 1000, views)
+
+    def whole_process(self):
+        task, cache = self._with(self.photos, 300), self.scratch / "cache"
+        # Only the model stays in the cache, so that the images are decoded in each round.
+        cached = tfpipe("converted model in the cache", {**task, "cache_dir": cache})
+        cached.after = lambda: list(map(shutil.rmtree, cache.glob("*-v2")))
+        measure(cached)
+        contenders = [tfpipe("tfpipe", task), cached, self._openvino(task, "bf16")]
+        compare("ResNet-18, affine5, 300 photos", contenders, self.rounds)
 
 
 def main():
@@ -102,6 +135,8 @@ def main():
     parser.add_argument("--data", type=Path, required=True, help="has cifar10/ and photos/")
     parser.add_argument("--torch_python", default=str(ROOT / ".venv-peers/bin/python"))
     parser.add_argument("--addons_python", default=str(ROOT / ".venv-addons/bin/python"))
+    parser.add_argument("--models", nargs="+", default=list(MODELS), help="for the suite `models`")
+    parser.add_argument("--peer_models", type=Path, default=ROOT / ".venv-peers/models")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--suites", nargs="+", choices=names, default=names)
     flags = parser.parse_args()

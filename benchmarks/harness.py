@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -19,6 +20,7 @@ class Contender:
     name: str
     command: list[str]
     environment: dict[str, str] = dataclasses.field(default_factory=dict)
+    after: Callable[[], object] = lambda: None
 
 
 def script(name, file, task, python=sys.executable, **environment):
@@ -49,6 +51,7 @@ def measure(contender):
                 figures |= json.loads(line)
         for path in Path(folder).glob("runs/*/results.json"):
             figures |= _from_results(path)
+        contender.after()
         return figures
 
 
@@ -60,7 +63,8 @@ def _from_results(path):
         "rate": results["timing"]["images_per_second"],
         "top1": (results["metrics"] or {}).get("top1"),
         "answers": answers,
-        "note": f"{results['precision']}, {results['mean_views']:.3g} passes",
+        "note": f"{results['runtime']}, {results['precision']}, "
+        f"{results['mean_views']:.3g} passes, {results['rechecked']} rechecked",
     }
 
 

@@ -1,25 +1,27 @@
-"""Writes untrained models of three families, for timing: python make_models.py FOLDER."""
+"""Writes a hub's model as ONNX, for the OpenVINO script: python make_models.py ADDRESS FILE."""
 
+import json
 import sys
+from pathlib import Path
 
-import keras
-from keras import layers
+import torch
 
+name, path = sys.argv[1].removeprefix("hf://"), Path(sys.argv[2])
+if name.startswith("timm/"):
+    import timm
 
-def small_transformer(width=192, depth=12):
-    """The shape of ViT-Tiny."""
-    images = keras.Input((224, 224, 3))
-    x = layers.Reshape((196, width))(layers.Conv2D(width, 16, 16)(images))
-    for _ in range(depth):
-        normal = layers.LayerNormalization()(x)
-        x += layers.MultiHeadAttention(3, width // 3)(normal, normal)
-        hidden = layers.Dense(4 * width, activation="gelu")(layers.LayerNormalization()(x))
-        x += layers.Dense(width)(hidden)
-    pooled = layers.GlobalAveragePooling1D()(layers.LayerNormalization()(x))
-    return keras.Model(images, layers.Dense(1000)(pooled))
+    model = timm.create_model(f"hf-hub:{name}", pretrained=True)
+    fraction, mean, deviation = map(model.pretrained_cfg.get, ("crop_pct", "mean", "std"))
+else:
+    import transformers
 
-
-keras.utils.set_random_seed(0)
-keras.applications.ResNet50(weights=None).save(f"{sys.argv[1]}/resnet50.keras")
-keras.applications.MobileNetV2(weights=None).save(f"{sys.argv[1]}/mobilenet_v2.keras")
-small_transformer().save(f"{sys.argv[1]}/vit_tiny.keras")
+    model = transformers.AutoModelForImageClassification.from_pretrained(name, return_dict=False)
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    fraction = getattr(processor, "crop_pct", None) or 1
+    mean, deviation = processor.image_mean, processor.image_std
+example, axes = torch.zeros(5, 3, 224, 224), {"images": {0: "batch"}}
+torch.onnx.export(
+    model.eval(), example, path, dynamo=False, input_names=["images"], dynamic_axes=axes
+)
+about = {"crop_fraction": fraction, "mean": mean, "deviation": deviation}
+path.with_suffix(".json").write_text(json.dumps(about))

@@ -73,7 +73,7 @@ def _own_environment(also_needed: list[str]) -> str:
     python = str(folder / "bin" / "python")
     constraints = ROOT / "constraints.txt"
     gpu = EXTRAS["cuda"] if _is_gpu_host() else []
-    wanted = [*RUNTIME, *EXTRAS["hub"], *gpu, *also_needed]
+    wanted = [*RUNTIME, *EXTRAS["hub"], *EXTRAS["keras2"], *gpu, *also_needed]
     digest = hashlib.sha256(repr(wanted).encode() + constraints.read_bytes()).hexdigest()
     # Written last, so an install that was interrupted is never taken for a whole one.
     done = folder / f"installed-{digest[:16]}"

@@ -1,4 +1,4 @@
-"""One stage of tfpipe alone, as the command line runs it; or a model in a plain `tf.function`."""
+"""One stage of tfpipe alone, as the command line runs it."""
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +10,8 @@ from tfpipe.cli.process import start_tensorflow
 
 task = job()
 stage = task.pop("stage")
-start_tensorflow(one_thread_a_step=stage != "plain")
+start_tensorflow(one_thread_a_step=True)
 
-import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
 from tfpipe.config.commands import EvaluateOptions  # noqa: E402
@@ -32,22 +31,6 @@ def on_every_core(call, count):
         return sum(pool.map(lambda _: steady_rate(call, count, 4), range(devices.streams)))
 
 
-def model_input(images):
-    return tf.random.normal([images * len(views), *prepared.canvas.input_size, 3])
-
-
-def model():
-    forward = tf.function(prepared.runtime.forward("bfloat16", None), autograph=False)
-    images = model_input(size)
-    return on_every_core(lambda: forward(images), size)
-
-
-def plain():
-    loaded = keras.saving.load_model(task["model"], compile=False)
-    forward, images = tf.function(lambda x: loaded(x, training=False)), model_input(4)
-    return steady_rate(lambda: forward(images), 4, 4)
-
-
 def warp():
     batch = tf.nest.map_structure(tf.constant, next(plan.batches(plan.feed(), plan.indices, size)))
     viewer = Viewer(plan.pipeline.inputs, 0, jit=True)
@@ -65,4 +48,4 @@ def cached():
         return decode(folder)
 
 
-report(rate={f.__name__: f for f in (model, plain, warp, decode, cached)}[stage]())
+report(rate={f.__name__: f for f in (warp, decode, cached)}[stage]())

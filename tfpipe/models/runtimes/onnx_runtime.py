@@ -15,6 +15,7 @@ from tfpipe.host import cores
 from tfpipe.models.model import Model, image_input
 from tfpipe.models.runtime import HostRuntime, from_extra
 
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
@@ -81,10 +82,15 @@ class OnnxRuntime(HostRuntime):
 
 
 def _library() -> Any:
-    # Read whenever its environment starts, which may be after the import. Without it, ONNX Runtime
-    # reports to its makers.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    return from_extra("onnxruntime", "onnx", "An .onnx file")
+    """It reports to its makers, unless a variable forbids that while it is imported."""
+    before, os.environ[_NO_TELEMETRY] = os.environ.get(_NO_TELEMETRY), "1"
+    try:
+        library = from_extra("onnxruntime", "onnx", "An .onnx file")
+    finally:
+        del os.environ[_NO_TELEMETRY]
+        os.environ.update({} if before is None else {_NO_TELEMETRY: before})
+    library.disable_telemetry_events()  # In case the caller had imported it.
+    return library
 
 
 def _weight_files(graph: Any) -> list[str]:
