@@ -189,7 +189,7 @@ def test_the_profiler_writes_a_trace(pets):
         ({"ensemble": True}, "needs several models"),
         ({"task": "regression", "merge": "vote"}, "needs probabilities"),
         ({"task": "regression", "adaptive": True}, "does not apply"),
-        ({"task": "segmentation"}, "needs .height, width, classes."),
+        ({"task": "segmentation"}, "needs .height, width, classes. or"),
         ({"adaptive": True, "merge": "max"}, "needs --merge=mean"),
         ({"group_by": "site"}, "needs a CSV"),
         ({"veiws": "flip"}, "Did you mean 'views'"),

@@ -175,3 +175,23 @@ def test_a_view_with_no_inverse_is_refused(views):
     data = (noise(1, 12, 12, 3), np.zeros((1, 12, 12)))
     with pytest.raises(tfpipe.InputError, match="no known inverse"):
         tfpipe.evaluate(segmenter(1), data, task="segmentation", views=views)
+
+
+def test_a_flattened_map_is_scored_as_the_map_is(pets):
+    layers = [keras.Input((8, 12, 3)), keras.layers.AveragePooling2D(), keras.layers.Conv2D(3, 1)]
+    data = pets.images[:, :8, :12], pets.images[:, :8, :12].argmax(-1)
+    whole = keras.Sequential(layers)
+    flat = keras.Sequential([layers[0], whole, keras.layers.Reshape((24, 3))])
+    found = [tfpipe.evaluate(m, data, task="segmentation") for m in (whole, flat)]
+    assert found[0].metrics == found[1].metrics
+    cut = keras.Sequential([layers[0], flat, keras.layers.Cropping1D(1)])
+    with pytest.raises(tfpipe.InputError, match="22 pixels, which is no map"):
+        tfpipe.evaluate(cut, data, task="segmentation")
+
+
+def test_a_model_of_four_channels_takes_arrays_and_says_so_of_files(pets):
+    model = keras.Sequential([keras.Input((9, 13, 4)), keras.layers.GlobalAveragePooling2D()])
+    images = np.concatenate([pets.images, pets.images[..., :1] // 2], -1)
+    assert tfpipe.evaluate(model, (images, images.mean((1, 2)).argmax(1))).metrics["top1"] == 1
+    with pytest.raises(tfpipe.InputError, match="takes 4 channels, but image files"):
+        tfpipe.evaluate(model, pets.folder, normalize="none")

@@ -61,8 +61,10 @@ class FastPath:
         self.pipeline = pipeline = self.plan.pipeline
         self._forwards: dict[Any, Forward] = {}
         step = Step(pipeline, [], jit=self.jit)
-        if self.devices.is_staged and pipeline.view_pixels > 64**2:
-            step.compile_only_large_scoring()
+        # On a CPU, XLA wins back the time to compile the scoring only on maps or many small images.
+        are_many = pipeline.view_pixels <= 64**2 and len(self.plan.indices) > 5000
+        if self.devices.is_staged and not (pipeline.has_maps or are_many):
+            step.score_without_xla()
         if self.options.adaptive:
             audited = audit_sample(len(self.plan.source), self.options.audit_share, pipeline.seed)
             self._blank: Scorer = AdaptiveScorer(step, self.devices, self.size, audited)

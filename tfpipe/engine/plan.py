@@ -71,13 +71,19 @@ class Pipeline:
         """In the largest input of a model."""
         return max(int(np.prod(one.canvas.input_size)) for one in self.inputs)
 
+    @property
+    def has_maps(self) -> bool:
+        """Whether the models answer for each pixel."""
+        return math.prod(self.models[0].runtime.output_shape) > self.task.outputs
+
     def peak_values(self) -> int:
         """In the largest tensor that one view of one image makes, in a model or after it."""
         runtimes = [model.runtime for model in self.models]
         # A map of classes is brought to the canvas's size, and an ensemble has all its models'.
-        has_maps = len(runtimes[0].output_shape) == 3
         places = (
-            max(math.prod(model.canvas.frame.canvas) for model in self.models) if has_maps else 1
+            max(math.prod(model.canvas.frame.canvas) for model in self.models)
+            if self.has_maps
+            else 1
         )
         outputs = places * self.task.outputs * len(self.models)
         return max(outputs, *(runtime.peak_values() for runtime in runtimes))

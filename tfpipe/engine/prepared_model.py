@@ -70,6 +70,11 @@ def prepare_model(
         )
     canvas = build_canvas(preprocessing, policy, model, source)
     from_files = source is None or source.is_encoded
+    if from_files and canvas.channels not in (1, 3):
+        raise InputError(
+            f"{model.name} takes {canvas.channels} channels, but image files are read as RGB or "
+            "grey. Pass the images as arrays, from Python."
+        )
     sizes = dict.fromkeys(view.input_size(canvas.input_size) for view in policy.views)
     if any(model.image_shape[:2]) and (other := set(sizes) - {canvas.input_size}):
         raise InputError(f"{model.name} takes a fixed size, so it cannot run at {other.pop()}.")

@@ -50,10 +50,8 @@ class Step:
             for groups in self._groups
         ]
 
-    def compile_only_large_scoring(self) -> None:
-        """Beside a large model on a CPU, XLA would never win back the time that it takes."""
-        if len(self.pipeline.models[0].runtime.output_shape) < 3:
-            self._score = tf.function(self._result, autograph=False)
+    def score_without_xla(self) -> None:
+        self._score = tf.function(self._result, autograph=False)
 
     def with_models(self, forwards: Sequence[Forward]) -> "Step":
         """Shares what is compiled already."""

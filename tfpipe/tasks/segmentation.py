@@ -43,6 +43,8 @@ class _Scoring(Scoring):
     ) -> tuple[Any, Any]:
         warped, covered = [], []
         for logs, back in zip(tf.unstack(values), map(geometry.inverse, matrices), strict=True):
+            if logs.shape.rank == 3:
+                logs = tf.reshape(logs, [-1, *_map_size(logs.shape[1], window), logs.shape[2]])
             if tuple(logs.shape[1:3]) != window:
                 logs = tf.nn.log_softmax(tf.image.resize(logs, window))
             warped.append(warp(tf.exp(logs), [back], canvas, "edge")[0])
@@ -166,9 +168,10 @@ class Segmentation(Task):
     PARTS = _Scoring, _Metrics, _Presentation
 
     def _count_outputs(self, shape: list[int]) -> int:
-        if len(shape) != 3:
+        if len(shape) != 3 and not (len(shape) == 2 and shape[0] > shape[1]):
             raise InputError(
-                f"Segmentation needs (height, width, classes) from the model, not {tuple(shape)}."
+                "Segmentation needs (height, width, classes) or (pixels, classes) from the model, "
+                f"not {tuple(shape)}."
             )
         return max(shape[-1], 2)
 
@@ -203,6 +206,17 @@ class Segmentation(Task):
 
 
 TASK = Segmentation
+
+
+def _map_size(pixels: int, window: Size) -> Size:
+    """Of a map that the model has flattened by rows. It has the input's aspect ratio."""
+    height, width = (round(side * math.sqrt(pixels / math.prod(window))) for side in window)
+    if height * width != pixels or height * window[1] != width * window[0]:
+        raise InputError(
+            f"The model gives {pixels} pixels, which is no map of {window[0]}x{window[1]} images. "
+            "Reshape its output to (height, width, classes)."
+        )
+    return height, width
 
 
 def _true_mask(source: Source, index: int) -> np.ndarray | None:
