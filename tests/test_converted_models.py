@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import keras
 import numpy as np
 import pytest
 
@@ -48,6 +49,17 @@ def test_a_changed_model_or_a_damaged_entry_is_loaded_again(run, pets):
             content = bytearray(entry.read_bytes())
             content[-5000] ^= 64
             entry.write_bytes(content)
+
+
+def test_each_set_of_sizes_has_its_own_entry(run):
+    layers = [
+        keras.Input((None, None, 3)),
+        keras.layers.GlobalMaxPooling2D(),
+        keras.layers.Dense(7),
+    ]
+    keras.Sequential(layers).save("m.keras")
+    for views in ("size(6)", "identity, size(6)"):
+        assert run(views=views, image_size=8, resize="stretch")[1]
 
 
 def test_a_hub_models_names_and_preprocessing_are_kept(run):

@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
+import tfpipe
 from tests import samples
 from tfpipe import files, imports
 from tfpipe.config.commands import EvaluateOptions
@@ -383,20 +384,16 @@ def test_scaling_inside_is_seen_however_it_is_written(start, found):
     assert TensorFlowGraph(load(functional(start)), [SHAPE[:2]], None).own_scaling() == found
 
 
-@pytest.mark.parametrize(
-    ("activation", "matrix", "evident"),
-    [
-        ("softmax", [[1, 0], [1, 0], [0, 1], [0, 1]], "probabilities"),
-        ("softmax", [[1, 0], [0, 0], [0, 1], [0, 0]], "probabilities"),
-        ("softmax", [[1, -1], [1, 0], [0, 1], [0, 1]], "logits"),
-        ("sigmoid", [[1, 0], [1, 0], [0, 1], [0, 1]], "logits"),
-    ],
-)
-def test_a_matrix_that_groups_classes_keeps_probabilities(activation, matrix, evident):
-    body = [layers.Flatten(), layers.Dense(4, activation), layers.Dense(2)]
-    model = keras.Sequential([keras.Input(SHAPE), *body])
-    model.layers[-1].kernel.assign(matrix)
-    assert TensorFlowGraph(load(model), [SHAPE[:2]], None).evident_outputs() == evident
+@pytest.mark.parametrize("last", [[0, 1], [0, 0]])
+@pytest.mark.parametrize("heads", [1, 2])
+def test_a_matrix_that_groups_classes_gets_no_second_softmax(heads, last):
+    images, grouping = keras.Input(SHAPE), layers.Dense(2)
+    each = [layers.Softmax()(head(images)) for _ in range(heads)]
+    model = keras.Model(images, grouping(each[0] if heads == 1 else layers.Average()(each)))
+    grouping.kernel.assign([[1, 0], [1, 0], [0, 1], last])
+    rows = samples.predictions(tfpipe.predict(model, IMAGES, views="identity", precision="float32"))
+    expected = model(IMAGES).numpy()
+    assert_close([float(row["confidence"]) for row in rows], expected.max(1) / expected.sum(1))
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])

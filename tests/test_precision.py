@@ -45,7 +45,7 @@ def decisions(results):
 
 CASES = {
     "flip": {},
-    "a vote": {"views": "affine5", "merge": "vote"},
+    "the median": {"views": "affine5", "merge": "median"},
     "a temperature": {"temperature": 3, "views": "hflip, identity", "batch_size": 37},
     "adaptive": {"views": "affine5", "adaptive": True},
     "labels at a threshold": {"task": "multilabel", "threshold": 0.7},
@@ -120,7 +120,20 @@ def test_regression_is_mixed_only_where_its_own_error_dwarfs_that(error, precisi
     assert results.metrics["mae"] == pytest.approx(np.abs(heat - labels).mean(), rel=0.005)
 
 
-def test_without_labels_or_a_second_image_there_is_only_float32(model):
+def test_a_module_that_fails_in_mixed_precision_runs_in_float32():
+    import torch
+
+    class Picky(torch.nn.Linear):
+        def forward(self, images):
+            found = super().forward(images.mean((2, 3)))
+            return torch.zeros(len(images), 7).index_put_((torch.arange(len(images)),), found)
+
+    results = run(Picky(3, 7), runtime="torch", outputs="logits", limit=50)
+    assert (results.precision, "cannot run the fast" in results.notes[0]) == ("float32", True)
+
+
+def test_where_no_margin_can_be_set_there_is_only_float32(model):
+    assert run(model, merge="vote").precision == "float32"
     assert tfpipe.predict(model, IMAGES[:300], task="regression").precision == "float32"
     predictor = tfpipe.Predictor(model, normalize="unit")
     predictor(noise(9, 13, 3))

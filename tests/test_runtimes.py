@@ -271,3 +271,59 @@ def test_pooling_and_padding_convert_exactly():
     results = tfpipe.evaluate(model, (UNIT - 3, LABELS), views="identity", precision="float32")
     expected = log_loss(LABELS, softmax(model(UNIT - 3)))
     assert (results.runtime, results.metrics["nll"]) == ("openvino", pytest.approx(expected, 1e-4))
+
+
+@pytest.mark.parametrize("name", ["torch", "onnx", "tflite"])
+def test_the_last_operation_settles_what_values_could_not(name):
+    """Logits that lie from 0 to 1, and sigmoids that do not add up to 1."""
+    means = UNIT.mean((1, 2))
+    for has_sigmoid, outputs in ((False, 1), (True, 3)):
+        if name == "tflite":
+            last = keras.layers.Dense(outputs, "sigmoid" if has_sigmoid else None)
+            model = keras.Sequential(
+                [keras.Input((9, 13, 3)), keras.layers.GlobalAvgPool2D(), last]
+            )
+            last.kernel.assign(np.eye(3, outputs) * 0.9)
+            model = deployed.as_tflite(model, Path("m.tflite"))
+        else:
+            last = torch.nn.Linear(3, outputs)
+            last.weight.data, last.bias.data = torch.eye(outputs, 3) * 0.9, torch.zeros(outputs)
+            body = [torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), last]
+            model = torch.nn.Sequential(*body, *[torch.nn.Sigmoid()] * has_sigmoid)
+            model = deployed.as_onnx(model, "m.onnx", UNIT) if name == "onnx" else model
+        predictor = tfpipe.Predictor(model, normalize="unit", views="identity", image_size="9x13")
+        sigmoids = 1 / (1 + np.exp(-0.9 * means[0, :outputs]))
+        expected = sigmoids / sigmoids.sum() if has_sigmoid else [1 - sigmoids[0], sigmoids[0]]
+        np.testing.assert_allclose(predictor(IMAGES[0])["output"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_a_module_takes_the_channels_that_it_can(pets, channels):
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(channels * 9 * 13, 7))
+    images = noise(23, 9, 13, channels) / np.float32(255)
+    labels = deployed.in_torch(module)(images).argmax(1)
+    assert tfpipe.evaluate(module, (images, labels), views="identity").metrics["top1"] == 1
+    if channels == 1:
+        assert (
+            tfpipe.predict(module, pets.folder, normalize="unit", image_size="9x13").examples == 60
+        )
+
+
+def test_a_module_that_disagrees_with_itself_is_refused():
+    class Careless(torch.nn.Module):
+        def forward(self, images):
+            return torch.nn.functional.dropout(images.flatten(1)[:, :7] * 5)
+
+    with pytest.raises(tfpipe.InputError, match="other outputs each time"):
+        tfpipe.predict(Careless(), UNIT)
+
+
+def test_a_flat_image_gets_the_answer_of_the_model_as_written():
+    model = keras.Sequential(
+        [keras.Input((9, 13, 3)), keras.layers.AutoContrast((0, 1)), small_model()]
+    )
+    images = np.tile(IMAGES, (3, 1, 1, 1))
+    images[-1] = 255
+    results = tfpipe.predict(model, images, normalize="unit", views="identity", precision="float32")
+    found = float(predictions(results)[-1]["confidence"])
+    assert found == pytest.approx(np.max(model(images[-1:] / 255, training=False)), abs=1e-4)

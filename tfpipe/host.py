@@ -9,6 +9,9 @@ from pathlib import Path
 
 import joblib
 
+# Among the workers that see the same GPUs.
+place_among_sharers = 0
+
 
 @functools.cache
 def cores() -> int:

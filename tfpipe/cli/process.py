@@ -15,6 +15,7 @@ def start_tensorflow(*, one_thread_a_step: bool) -> None:
     """Loads TensorFlow without its chatter, unless TF_CPP_MIN_LOG_LEVEL asks for that."""
     is_quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # PyTorch may share the GPU.
     os.environ["KERAS_BACKEND"] = "tensorflow"
     standard_error = os.dup(2)
     gc.disable()  # Importing makes a million objects that all stay.

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpipe import host
 from tfpipe.data.feed import Batch
 from tfpipe.errors import InputError, brief
 from tfpipe.host import cores, has_fast_bfloat16, nvidia_gpus
@@ -204,7 +205,7 @@ def visible_gpus() -> list[Any]:
 
 def share_gpus(place: int, sharers: int) -> None:
     """Takes this worker's part of the GPUs that several see. With too few, they share memory."""
-    gpus = _gpus()
+    gpus, host.place_among_sharers = _gpus(), place
     with contextlib.suppress(RuntimeError, ValueError):  # The program has set them up already.
         if gpus and sharers > 1:
             tf.config.set_visible_devices(gpus[place % len(gpus) :: sharers], "GPU")

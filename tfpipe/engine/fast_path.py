@@ -20,12 +20,14 @@ from tfpipe.engine.stages import LEADING_VIEW, on_arrays
 from tfpipe.engine.step import Step
 from tfpipe.errors import InputError, brief
 from tfpipe.models.runtime import Forward, Runtime
-from tfpipe.models.runtimes.openvino import ConversionError, OpenVino
+from tfpipe.models.runtimes.openvino import ConversionError, OpenVino, keeping_nan
 from tfpipe.store.run_folder import Note
-from tfpipe.store.scores import take
+from tfpipe.store.scores import concatenate, take
 
 _GRAPH_BYTES = 2**30  # A serialised graph cannot pass 2 GB.
 _LEAST_FOR_A_SAMPLE = 128  # Images. With fewer, trying both precisions saves no time.
+# Of a fast path, where the model as written has run. A runtime blames the model for its own.
+_FAULTS = (tf.errors.OpError, ConversionError, InputError)
 
 
 class Choice(NamedTuple):
@@ -106,8 +108,9 @@ class FastPath:
         return Choice(exact, "float32", 0.0, names)
 
     def _can_be_shown_safe(self) -> bool:
-        if self.pipeline.task.scoring.has_decisions:
-            return len(self.probe["index"]) >= 4
+        task = self.pipeline.task
+        if task.scoring.has_decisions:  # A vote is a decision in each view, and then a tie-break.
+            return len(self.probe["index"]) >= 4 and task.options.merge != "vote"
         return self.pipeline.is_labelled and len(self.plan.indices) >= _LEAST_FOR_A_SAMPLE
 
     def _ways(self, number: int) -> list[_Way]:
@@ -145,9 +148,13 @@ class FastPath:
             self.note(f"{model.name} runs as written, as the fast path in float32 {reason}")
 
     def _few(self) -> Batch:
+        """Real images, and last two flat ones: runtimes differ in how they divide by zero."""
         count = np.clip(2**16 // self.pipeline.view_pixels, 2, 32)
         few: Batch = take(self.probe, slice(None, None, max(1, len(self.probe["index"]) // count)))
-        return few
+        flat = take(few, np.zeros(2, int))
+        for images, real in zip(flat["inputs"], few["inputs"], strict=True):
+            images[0], images[1] = real.min(), 255 if real.dtype == np.uint8 else real.max()
+        return dict(concatenate([few, flat]))
 
     def _exact(self, ways: list[list[_Way]], is_second: bool) -> Scorer:
         """In float32. Each model loses its ways that do not answer as it does as written."""
@@ -157,7 +164,7 @@ class FastPath:
             [own[-1] for own in ways], "float32", is_second=is_second or has_choice
         )
         expected = plain.probe(few, LEADING_VIEW)
-        if not expected.sound.all():
+        if not expected.sound[:-2].all():
             raise InputError(
                 "The model's outputs are not finite, even in float32, or are not the probabilities "
                 "that they seemed. See --outputs."
@@ -174,7 +181,7 @@ class FastPath:
                 errors = self._inexactness(scorer.probe(few, LEADING_VIEW), expected)
                 failed = [number for number in rewritten if errors[number] > allowed[number]]
                 reason = "gives other outputs on real images."
-            except (tf.errors.OpError, ConversionError) as error:
+            except _FAULTS as error:
                 if not rewritten or is_out_of_memory(error):
                     raise
                 culprit = getattr(error, "runtime", None)
@@ -183,11 +190,23 @@ class FastPath:
             if not failed:
                 return scorer
             for number in failed:
+                self._check_is_steady(number, plain, few, expected)
                 self._give_up(number, ways[number].pop(0).runtime.name, reason)
 
     def _inexactness(self, found: Probed, expected: Probed) -> np.ndarray:
         kinds = [model.outputs for model in self.pipeline.models]
-        return np.array(list(map(checks.inexactness, found.raw, expected.raw, kinds)))
+        ours, theirs = (take(one.raw, expected.sound) for one in (found, expected))
+        return np.array(list(map(checks.inexactness, ours, theirs, kinds)))
+
+    def _check_is_steady(self, number: int, plain: Scorer, few: Batch, expected: Probed) -> None:
+        model = self.pipeline.models[number]
+        if model.runtime.joins_graph or self.pipeline.policy.customs:
+            return
+        if self._inexactness(plain.probe(few, LEADING_VIEW), expected)[number] > 1:
+            raise InputError(
+                f"{model.name} gives other outputs each time. Is dropout on in eval mode, as "
+                "F.dropout is without training=self.training?"
+            )
 
     def _mixed(
         self, ways: list[_Way], precision: str, exact: Scorer, expected: Probed
@@ -195,7 +214,7 @@ class FastPath:
         fast = self._scorer(ways, precision)
         try:
             found = fast.probe(self.probe)
-        except (tf.errors.OpError, ConversionError) as error:
+        except _FAULTS as error:
             if is_out_of_memory(error):
                 raise
             self.note(f"This device cannot run the fast path in {precision}, so it is not used.")
@@ -238,6 +257,8 @@ class FastPath:
         forward = runtime.forward(way.precision(precision), hold, devices.streams)
         if runtime.name == OpenVino.name:  # It keeps what it has compiled.
             forward = self._forwards.setdefault((way, way.precision(precision)), forward)
+            if self.probe["inputs"][0].dtype != np.uint8 or self.pipeline.policy.customs:
+                forward = keeping_nan(forward)
         return on_arrays(runtime, forward, self._rows(is_second)) if devices.is_staged else forward
 
     def _rows(self, is_second: bool) -> int:

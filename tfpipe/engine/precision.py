@@ -60,7 +60,7 @@ def safe_margins(plan: Plan, found: Probed, expected: Probed) -> np.ndarray | No
             views.append(_error(*(_view_logs(pipeline, one, number) for one in (found, expected))))
         merged = _error(*(np.log(one.merged[number] + 1e-37) for one in (found, expected)))
         alone = views[number] if number < len(views) else max(views)
-        errors.append([alone if scoring.is_decided_by_each_view else merged, alone])
+        errors.append([merged, alone])
     images = len(found.sound)
     # An error that was measured on few images may be larger than it seems.
     doubt = np.sqrt(2 * images / stats.chi2.ppf(0.1, 2 * images))

@@ -9,9 +9,10 @@ from tfpipe.data.host_views import Input
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
 from tfpipe.models.conversion import CONVERTERS
+from tfpipe.models.endings import AFTER_A_SOFTMAX
 from tfpipe.models.model import Model
 from tfpipe.models.preprocessing import Normalization, normalization
-from tfpipe.models.runtime import Runtime
+from tfpipe.models.runtime import Runtime, ShapeError
 from tfpipe.models.runtimes import RUNTIMES
 from tfpipe.views import render
 from tfpipe.views.policy import Policy
@@ -68,6 +69,33 @@ def prepare_model(
             f"--runtime={options.runtime} cannot run {model.name}, which is for {model.runtime}. "
             "--runtime=auto gives each model its own."
         )
+    faults = []
+    for one in _with_channels(model, source):
+        try:
+            return _prepared(one, options, preprocessing, policy, source)
+        except ShapeError as fault:
+            faults.append(fault)
+    raise faults[0]
+
+
+def _with_channels(model: Model, source: Source | None) -> list[Model]:
+    """A model that does not say how many it takes is tried with the data's, then RGB, then grey."""
+    axis = 1 if model.channels_first else 3
+    if len(model.shape) != 4 or model.shape[axis]:
+        return [model]
+    own = None if source is None or source.is_encoded else source.image_spec.shape[-1]
+    counts = [model.preset["channels"]] if "channels" in model.preset else [own or 3, 3, 1]
+    shapes = ((*model.shape[:axis], count, *model.shape[axis + 1 :]) for count in counts)
+    return [dataclasses.replace(model, shape=shape) for shape in dict.fromkeys(shapes)]
+
+
+def _prepared(
+    model: Model,
+    options: ModelOptions,
+    preprocessing: PreprocessingOptions,
+    policy: Policy,
+    source: Source | None,
+) -> PreparedModel:
     canvas = build_canvas(preprocessing, policy, model, source)
     from_files = source is None or source.is_encoded
     if from_files and canvas.channels not in (1, 3):
@@ -80,6 +108,7 @@ def prepare_model(
         raise InputError(f"{model.name} takes a fixed size, so it cannot run at {other.pop()}.")
     runtime = RUNTIMES[model.runtime](model, list(sizes), options.output_name)
     outputs = runtime.evident_outputs()
+    outputs = None if outputs == AFTER_A_SOFTMAX else outputs
     if options.outputs != "auto":
         if outputs == "probabilities" != options.outputs:
             raise InputError(f"{model.name} ends in a softmax or sigmoid: drop --outputs=logits.")
@@ -116,7 +145,7 @@ def build_canvas(
     pre_crop = options.pre_crop or own.get("pre_crop")
     canvas = Canvas(
         input_size=size,
-        channels=preset.get("channels", channels),
+        channels=channels,
         resize=resize,
         crop_fraction=options.crop_fraction or preset.get("crop_fraction", 1.0),
         interpolation=options.interpolation or interpolation,

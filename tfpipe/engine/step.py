@@ -99,13 +99,8 @@ class Step:
         scoring = self._scoring
         if not scoring.has_decisions:
             return None
-        lead = scoring.lead(merged, label)
-        if scoring.is_decided_by_each_view:
-            each = [scoring.lead_of_a_vote(one) for one in tf.unstack(values)]
-            lead = tf.reduce_min(each, 0)
-        return tf.stack(
-            [lead, self.baseline_lead(values[self._policy.identity or 0], label, has_baseline)], -1
-        )
+        alone = self.baseline_lead(values[self._policy.identity or 0], label, has_baseline)
+        return tf.stack([scoring.lead(merged, label), alone], -1)
 
     def baseline_lead(self, values: Any, label: Any, has_baseline: bool) -> tf.Tensor:
         """In the units of one view's values, whatever the temperature."""

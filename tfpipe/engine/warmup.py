@@ -16,6 +16,7 @@ from tfpipe.engine.plan import Pipeline, Plan
 from tfpipe.engine.precision import least_probe_count, probe_count
 from tfpipe.engine.step import Step, plain_step
 from tfpipe.errors import InputError, brief
+from tfpipe.models.endings import AFTER_A_SOFTMAX
 from tfpipe.models.runtimes.openvino import OpenVino
 from tfpipe.store.run_folder import Note
 from tfpipe.store.scores import concatenate, take
@@ -53,22 +54,19 @@ def warm_up(
     size, jit = _batch_size(plan, options, devices, note), True
     while True:
         try:
-            settle_outputs(pipeline, probe)
+            settle_outputs(pipeline, probe, note)
             path = FastPath(plan, options, devices, probe, size, jit, note)
             scorer, precision, drift, names = path.choose(agreed)
             runtime = ", ".join(dict.fromkeys(names))
             return scorer, Calibration(runtime, precision, drift, scorer.batch_size, devices.names)
-        except InputError as error:
-            if size == 1 or not is_out_of_memory(error):
-                raise
-            size //= 2
-            note(f"Memory ran out, so the batch size is now {size}.")
-        except tf.errors.OpError as error:
+        except (InputError, tf.errors.OpError) as error:
             if is_out_of_memory(error):
                 if size == 1:
                     raise InputError(_TOO_LARGE) from error
                 size //= 2
                 note(f"Memory ran out, so the batch size is now {size}.")
+            elif isinstance(error, InputError):
+                raise
             elif jit and (_customs(pipeline) or devices.kind != "CPU"):
                 jit = False
                 views = ", ".join(_customs(pipeline)) or "the views"
@@ -145,7 +143,7 @@ def first_outputs(step: Step) -> Callable[[Batch], list[list[np.ndarray]]]:
     return outputs
 
 
-def settle_outputs(pipeline: Pipeline, probe: Batch) -> None:
+def settle_outputs(pipeline: Pipeline, probe: Batch, note: Note = lambda text: None) -> None:
     """Tells logits from probabilities by their values, where nothing else has shown it."""
     models, scoring = pipeline.models, pipeline.task.scoring
     if not scoring.has_probabilities or all(model.are_outputs_evident for model in models):
@@ -157,4 +155,11 @@ def settle_outputs(pipeline: Pipeline, probe: Batch) -> None:
                 f"{model.name} gives values outside 0 to 1: they are not probabilities."
             )
         look_so = all(scoring.look_like_probabilities(one) for one in outputs)
-        model.outputs = model.outputs or ("probabilities" if look_so else "logits")
+        look_so |= is_in_range and model.runtime.evident_outputs() == AFTER_A_SOFTMAX
+        if not model.outputs:
+            model.outputs = "probabilities" if look_so else "logits"
+            if is_in_range and not np.allclose(np.sum(outputs[0], -1), 1, atol=0.02):
+                note(
+                    f"Nothing shows whether {model.name} gives logits or probabilities. They are "
+                    f"taken for {model.outputs}: settle it with --outputs."
+                )

@@ -4,6 +4,7 @@ They use OpenVINO's front ends, and not `convert_model`, which sends telemetry i
 imported OpenVINO first.
 """
 
+import copy
 import tempfile
 import types
 from collections.abc import Callable
@@ -82,7 +83,8 @@ def _from_torch(ov: Any, core: Any, source: Any, size: Size) -> Any:
     class Chosen(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.inner = source.model.call
+            module = source.model.call
+            self.inner = copy.deepcopy(module).cpu() if source.is_on_gpu else module
 
         def forward(self, images: Any) -> Any:
             return chosen_output(self.inner(images), source.output_name)

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfpipe.models.graph import Graph, Node, producer
 
-_PRODUCTS = {
+PRODUCTS = {
     "Conv2D",
     "DepthwiseConv2dNative",
     "MatMul",
@@ -36,7 +36,7 @@ def to_mixed(graph: Graph, dtype: tf.DType) -> Graph:
             and node.name not in head
             and bool(computed)
             and (
-                node.op in _PRODUCTS
+                node.op in PRODUCTS
                 or (node.op in _FOLLOWERS and all(tensor in narrow for tensor in computed))
             )
         )
@@ -78,7 +78,7 @@ def _head(graph: Graph) -> set[str]:
     """The last products and all after them: logits in 16 bits would tie, and blur confidence."""
     feeds_a_product: set[str] = set()
     for node in reversed(graph.nodes.values()):
-        if node.op in _PRODUCTS or node.name in feeds_a_product:
+        if node.op in PRODUCTS or node.name in feeds_a_product:
             feeds_a_product.update(map(producer, node.input))
     return set(graph.nodes) - feeds_a_product
 

@@ -31,7 +31,7 @@ class Normalization:
     @property
     def extent(self) -> tuple[float, float]:
         """The least and the most that it makes of a pixel."""
-        return min(self.offset), float(np.max(np.multiply(self.scale, 255) + self.offset))
+        return min(self.offset) + 0.0, float(np.max(np.multiply(self.scale, 255) + self.offset))
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         if self.changes_nothing:

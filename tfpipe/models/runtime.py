@@ -56,7 +56,7 @@ class Runtime(abc.ABC):
         return self.model.digest
 
     def evident_outputs(self) -> str | None:
-        """Logits or probabilities, if the model itself shows which."""
+        """Logits, probabilities or `AFTER_A_SOFTMAX`, if the model itself shows which."""
         return self.model.outputs
 
     def own_scaling(self) -> str | None:
@@ -113,6 +113,10 @@ def in_calls_of(size: int, forward: Forward) -> Forward:
     return run
 
 
+class ShapeError(InputError):
+    """The model fails on the images that it was given, most often for their shape."""
+
+
 @contextlib.contextmanager
 def blaming(name: str, size: tuple[int, ...]) -> Iterator[None]:
     try:
@@ -120,7 +124,7 @@ def blaming(name: str, size: tuple[int, ...]) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(
+        raise ShapeError(
             f"{name} fails on images of {size[0]}x{size[1]}: {brief(error)}"
         ) from error
 

@@ -30,8 +30,17 @@ from tfpipe.models.runtimes import openvino
 from tfpipe.store.fingerprint import digest_of
 from tfpipe.store.output_folder import OutputFolder
 
-_FORMAT_VERSION = 1
-_LIBRARIES = ("tensorflow", "keras", "keras-hub", "openvino", "torch", "timm", "transformers")
+_FORMAT_VERSION = 1  # Raise it with any change to how models are loaded or converted.
+_LIBRARIES = (
+    "tensorflow",
+    "keras",
+    "keras-hub",
+    "tf-keras",
+    "openvino",
+    "torch",
+    "timm",
+    "transformers",
+)
 
 
 @dataclasses.dataclass
@@ -64,7 +73,8 @@ class ConvertedModels:
         else:
             stamps = [_stamps(given)]
         stamps += [_stamps(weights)] if weights else []
-        sizes = [p.step for p in options.views.policy.steps if p.is_size]
+        each = (tuple(p.step for p in v.placed() if p.is_size) for v in options.views.policy.views)
+        sizes = list(dict.fromkeys(each))
         asked = options.model.output_name, options.model.runtime, options.preprocessing.image_size
         key = digest_of(__version__, list(map(_version, _LIBRARIES)), stamps, asked, sizes)
         return f"{key[:32]}.zip" if all(stamps) else None

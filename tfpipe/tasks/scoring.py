@@ -26,10 +26,8 @@ class Scoring(TaskPart, abc.ABC):
     stays_on_device: ClassVar[tuple[str, ...]] = ()
 
     def look_like_probabilities(self, outputs: np.ndarray) -> bool:
-        """Quantised ones, and some of a softmax's, do not add up to 1. Many logits leave 0 to 1."""
         in_range = bool(((outputs >= 0) & (outputs <= 1)).all())
-        adds_up = outputs.shape[-1] == 1 or np.allclose(outputs.sum(-1), 1, atol=0.02)
-        return in_range and (adds_up or outputs.size >= 32)
+        return in_range and (outputs.shape[-1] == 1 or np.allclose(outputs.sum(-1), 1, atol=0.02))
 
     def activate(self, outputs: tf.Tensor, kind: str) -> tf.Tensor:
         """Outputs as they are merged and stored: log-probabilities."""
@@ -83,14 +81,6 @@ class Scoring(TaskPart, abc.ABC):
         to_fifth = tf.where(own >= best[:, 4], own - best[:, 5], best[:, 4] - own)
         # Classes that were masked or clipped tie in any precision.
         return tf.minimum(lead, tf.where(best[:, 4] > np.log(TINY) + 1, to_fifth, np.inf))
-
-    @property
-    def is_decided_by_each_view(self) -> bool:
-        return bool(self.options.merge == "vote")
-
-    def lead_of_a_vote(self, values: tf.Tensor) -> tf.Tensor:
-        first, second = tf.unstack(tf.math.top_k(values, 2).values, axis=-1)
-        return tf.reduce_min(first - second, list(range(1, first.shape.rank)))
 
     @abc.abstractmethod
     def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:

@@ -25,7 +25,7 @@ class HubModel:
     digest: str = ""  # Of all but the weights that decides what a module computes.
 
 
-def digest_of(config: Config, version: str) -> str:
+def config_digest(config: Config, version: str) -> str:
     return hashlib.sha256(json.dumps([config, version], sort_keys=True).encode()).hexdigest()
 
 

@@ -100,7 +100,7 @@ def with_torch(repository: Repository) -> HubModel:
     ):
         notes.append(f"it pools with its config's {saved}, where timm would use {built}.")
         module = timm.create_model(source, pretrained=True, global_pool=saved)
-    digest = hub_model.digest_of(config, timm.__version__)
+    digest = hub_model.config_digest(config, timm.__version__)
     return _described(repository, module.eval(), notes, digest)
 
 

@@ -95,7 +95,7 @@ def with_torch(repository: Repository) -> HubModel:
             f"{name} has no fitting weights for {', '.join(sorted(lacking)[:3])}"
             f"{', ...' * (len(lacking) > 3)}, which would be random."
         )
-    digest = hub_model.digest_of(repository.config, transformers.__version__)
+    digest = hub_model.config_digest(repository.config, transformers.__version__)
     return _described(repository, _only_logits(module).eval(), preset, notes, digest)
 
 

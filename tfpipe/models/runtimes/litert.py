@@ -11,6 +11,8 @@ import tensorflow as tf
 from tfpipe import files
 from tfpipe.errors import InputError, brief
 from tfpipe.host import cores
+from tfpipe.models.endings import evident_outputs
+from tfpipe.models.layout import chosen_output
 from tfpipe.models.model import Model, image_input
 from tfpipe.models.runtime import HostRuntime, from_extra
 
@@ -41,6 +43,17 @@ class LiteRt(HostRuntime):
         """As it is deployed. The converter may have built that size into its reshapes."""
         return self.model.shape[0] or 1
 
+    def evident_outputs(self) -> str | None:
+        interpreter = _interpreter(self.model.call, 1)
+        operations = interpreter._get_ops_details()  # No public call lists them.
+        makers = {index: one for one in reversed(operations) for index in one["outputs"]}
+        places = {name: one["index"] for name, one in _outputs(interpreter).items()}
+        return evident_outputs(
+            makers.get(chosen_output(places, self.output_name)),
+            lambda node: node["op_name"],
+            lambda node: map(makers.get, node["inputs"]),
+        )
+
     def call(self, precision: str | None, streams: int) -> Callable[[np.ndarray], Any]:
         idle: dict[Any, queue.SimpleQueue] = {}  # An interpreter is not thread-safe.
 
@@ -62,12 +75,16 @@ def _interpreter(content: bytes, threads: int) -> Any:
     return library.Interpreter(model_content=content, num_threads=threads)
 
 
+def _outputs(interpreter: Any) -> dict[str, Any]:
+    for key in interpreter.get_signature_list():  # It has the names that Keras gave.
+        return dict(interpreter.get_signature_runner(key).get_output_details())
+    return {one["name"]: one for one in interpreter.get_output_details()}
+
+
 def _ready(content: bytes, shape: tuple[int, ...], threads: int) -> Callable[[np.ndarray], Any]:
     interpreter = _interpreter(content, threads)
     (given,) = interpreter.get_input_details()
-    outputs = {one["name"]: one for one in interpreter.get_output_details()}
-    for key in list(interpreter.get_signature_list())[:1]:  # It has the names that Keras gave.
-        outputs = interpreter.get_signature_runner(key).get_output_details()
+    outputs = _outputs(interpreter)
     if tuple(given["shape"]) != shape:
         interpreter.resize_tensor_input(given["index"], shape)
     interpreter.allocate_tensors()

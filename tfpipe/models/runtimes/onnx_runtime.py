@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ import tensorflow as tf
 from tfpipe import files
 from tfpipe.errors import InputError, brief
 from tfpipe.host import cores
+from tfpipe.models.endings import evident_outputs
+from tfpipe.models.layout import chosen_output
 from tfpipe.models.model import Model, image_input
 from tfpipe.models.runtime import HostRuntime, from_extra
 
@@ -24,6 +26,7 @@ class OnnxFile:
     content: bytes
     weights: dict[str, bytes]  # Of the files beside it that it names.
     outputs: list[str]
+    makers: dict[str, tuple[str, list[str]]]  # By tensor: the operation, and its inputs.
 
     def session(self, threads: int) -> Any:
         library = _library()
@@ -42,9 +45,14 @@ def read(path: str) -> Model:
     content = files.read(path)
     try:
         folder = os.path.dirname(path)
-        graph = from_extra("onnx", "onnx", "An .onnx file").load_model_from_string(content).graph
-        weights = {name: files.read(files.join(folder, name)) for name in _weight_files(graph)}
-        file = OnnxFile(content, weights, [one.name for one in graph.output])
+        parsed = from_extra("onnx", "onnx", "An .onnx file").load_model_from_string(content)
+        weights = {name: files.read(files.join(folder, name)) for name in _weight_files(parsed)}
+        makers = {
+            name: (node.op_type, list(node.input))
+            for node in parsed.graph.node
+            for name in node.output
+        }
+        file = OnnxFile(content, weights, [one.name for one in parsed.graph.output], makers)
         inputs = file.session(1).get_inputs()
     except InputError:
         raise
@@ -66,6 +74,13 @@ class OnnxRuntime(HostRuntime):
     def images_a_call(self) -> int:
         """Dynamic quantisation takes its scale from the whole batch, so images go alone."""
         return self.model.shape[0] or 1
+
+    def evident_outputs(self) -> str | None:
+        file = self.model.call
+        name = chosen_output({name: name for name in file.outputs}, self.output_name)
+        return evident_outputs(
+            file.makers.get(name), lambda node: node[0], lambda node: map(file.makers.get, node[1])
+        )
 
     def call(self, precision: str | None, streams: int) -> Callable[[np.ndarray], Any]:
         session = self.model.call.session(max(1, cores() // streams))
@@ -93,11 +108,20 @@ def _library() -> Any:
     return library
 
 
-def _weight_files(graph: Any) -> list[str]:
+def _tensors(message: Any) -> Iterator[Any]:
+    """At any depth: a branch or a function has its own."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if hasattr(value, "DESCRIPTOR") else value:
+                yield from _tensors(inner)
+
+
+def _weight_files(parsed: Any) -> list[str]:
     """PyTorch's exporter keeps the weights in `model.onnx.data`."""
-    attributes = (one.t for node in graph.node for one in node.attribute)
-    tensors = [*graph.initializer, *attributes]
-    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    names = {e.value for one in _tensors(parsed) for e in one.external_data if e.key == "location"}
     for name in names:
         if os.path.isabs(name) or ".." in name.split("/"):
             raise ValueError(f"its weights are outside its folder, in {name}")

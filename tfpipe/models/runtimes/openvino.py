@@ -98,6 +98,17 @@ class OpenVino(Runtime):
         return _core().compile_model(model, "CPU", settings)
 
 
+def keeping_nan(forward: Forward) -> Forward:
+    """OpenVINO's activations turn NaN into numbers, so a damaged image would get an answer."""
+
+    def run(images: np.ndarray) -> np.ndarray:
+        outputs = forward(images)
+        outputs[~np.isfinite(images).all((1, 2, 3))] = np.nan
+        return outputs
+
+    return run
+
+
 def restored(graph: bytes, weights: bytes) -> Any:
     with _FIRST_USE, _converting(None):
         return _core().read_model(graph, weights)

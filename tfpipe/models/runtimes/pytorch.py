@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe import files
+from tfpipe import files, host
 from tfpipe.errors import InputError, brief
+from tfpipe.models.endings import evident_outputs
+from tfpipe.models.layout import chosen_output
 from tfpipe.models.model import Model
 from tfpipe.models.runtime import HostRuntime, from_extra
 from tfpipe.views.geometry import Size
@@ -42,8 +44,7 @@ def from_module(module: Any, weights: str | None, *, is_own: bool) -> Model:
     digest = hashlib.sha256(repr(module).encode())
     for _, tensor in [*module.named_parameters(), *module.named_buffers()]:
         digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
-    first = next((m for m in module.modules() if isinstance(m, torch.nn.Conv2d)), None)
-    shape = (None, 1 if first is not None and first.in_channels == 1 else 3, None, None)
+    shape = (None,) * 4
     return Model(
         name, module, shape, tf.float32, PyTorch.name, digest=digest.hexdigest(), is_opaque=True
     )
@@ -77,9 +78,32 @@ class PyTorch(HostRuntime):
         import torch
 
         self.is_on_gpu = torch.cuda.is_available()
-        self._device = "cuda" if self.is_on_gpu else "cpu"
+        gpu = host.place_among_sharers % max(torch.cuda.device_count(), 1)
+        self._device = torch.device(f"cuda:{gpu}" if self.is_on_gpu else "cpu")
         model.call.to(self._device)
         super().__init__(model, sizes, output_name)
+
+    def evident_outputs(self) -> str | None:
+        return self.model.outputs or self._ending
+
+    @functools.cached_property
+    def _ending(self) -> str | None:
+        """Autograd records the operations."""
+        import torch
+
+        with contextlib.suppress(RuntimeError), _ONE_AT_A_TIME, torch.enable_grad():
+            outputs = self.model.call(self._zeros().requires_grad_().clone())
+            return evident_outputs(
+                getattr(chosen_output(outputs, self.output_name), "grad_fn", None),
+                lambda node: node.name(),
+                lambda node: [maker for maker, _ in node.next_functions],
+            )
+        return None
+
+    def _zeros(self) -> Any:
+        import torch
+
+        return torch.zeros(2, self.model.image_shape[2], *self.sizes[0], device=self._device)
 
     def call(self, precision: str | None, streams: int) -> Callable[[np.ndarray], Any]:
         import torch
@@ -97,7 +121,7 @@ class PyTorch(HostRuntime):
                 _ONE_AT_A_TIME,
                 _without_tf32() if self.is_on_gpu else contextlib.nullcontext(),
                 torch.no_grad(),
-                torch.autocast(self._device, narrow, enabled=is_mixed),
+                torch.autocast(self._device.type, narrow, enabled=is_mixed),
             ):
                 # A copy, as a module may write to its input.
                 pixels = torch.tensor(images, device=self._device)
@@ -112,9 +136,8 @@ class PyTorch(HostRuntime):
         """It is faster, but a module that calls `view` on its activations fails on it."""
         import torch
 
-        pixels = torch.zeros(2, self.model.image_shape[2], *self.sizes[0], device=self._device)
         try:
-            self.model.call(pixels.contiguous(memory_format=torch.channels_last))
+            self.model.call(self._zeros().contiguous(memory_format=torch.channels_last))
         except RuntimeError:
             return False
         return True

@@ -6,12 +6,13 @@ from typing import Any
 import tensorflow as tf
 
 from tfpipe.errors import InputError, brief
-from tfpipe.models import inspection
+from tfpipe.models.endings import evident_outputs
 from tfpipe.models.fusion import fuse
-from tfpipe.models.graph import Graph, freeze
+from tfpipe.models.graph import Graph, freeze, producer
 from tfpipe.models.layout import chosen_output, from_own_layout, in_own_layout
 from tfpipe.models.mixed import to_float32, to_mixed
 from tfpipe.models.model import Model
+from tfpipe.models.own_scaling import own_scaling
 from tfpipe.models.runtime import Forward, Holder, Runtime, blaming
 from tfpipe.views.geometry import Size
 
@@ -65,11 +66,16 @@ class TensorFlowGraph(Runtime):
         return " ".join(graph.digest() for graph in graphs)
 
     def evident_outputs(self) -> str | None:
-        return inspection.evident_outputs(self.graphs[self.sizes[0]])
+        graph = self.graphs[self.sizes[0]]
+        return evident_outputs(
+            graph.nodes.get(producer(graph.output)),
+            lambda node: node.op,
+            lambda node: [graph.nodes.get(producer(tensor)) for tensor in node.input],
+        )
 
     def own_scaling(self) -> str | None:
         shape = [self._fixed_batch or 2, *self.sizes[0], self._channels]
-        return inspection.own_scaling(self.graphs[self.sizes[0]], shape)
+        return own_scaling(self.graphs[self.sizes[0]], shape)
 
     def forward(
         self, precision: str | None, hold: Holder | None = None, streams: int = 1

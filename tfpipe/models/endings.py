@@ -1,0 +1,48 @@
+"""Whether a model's last operations give logits or probabilities, in any runtime's graph."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+# A softmax and then a product, which may group the classes or be a layer like any other.
+AFTER_A_SOFTMAX = "after a softmax"
+
+# Operations' names, as TensorFlow, TFLite, ONNX and PyTorch's autograd spell them.
+_KINDS = {
+    "shape": "reshape|(un)?squeeze|cast|transpose|expanddims|flatten|identity|(unsafe)?view|permute"
+    "|tocopy|clone|t|(de)?quantize(linear)?",
+    "softmax": "(qlinear)?softmax",
+    "sigmoid": "(qlinear)?sigmoid|logistic",
+    "log_softmax": "logsoftmax",
+    "product": "(qlinear)?(matmul|conv)|q?gemm|conv2d|convolution|fullyconnected|(add)?mm",
+    "bias": "biasadd|add",
+    "mix": "add(v2|n)|mul|(real)?div|concat(v2|enation)?|cat|pack|stack|gather(v2)?|index(select)?"
+    "|(strided)?slice|(reduce)?(mean|sum)",
+}
+
+
+def evident_outputs(
+    last: Any, name_of: Callable[[Any], str], makers_of: Callable[[Any], Iterable[Any]]
+) -> str | None:
+    """`makers_of` gives the operations that make one's inputs, or None for an input without one."""
+
+    def kind(node: Any) -> str | None:
+        name = "" if node is None else re.sub(r"_|backward\d*$", "", name_of(node).lower())
+        return next((kind for kind, names in _KINDS.items() if re.fullmatch(names, name)), None)
+
+    def behind(nodes: Iterable[Any], kinds: tuple[str, ...], depth: int = 8) -> list[Any]:
+        """The nearest operations of other kinds."""
+        found = []
+        for node in (node for node in nodes if node is not None):
+            is_passed = depth and kind(node) in kinds
+            found += behind(makers_of(node), kinds, depth - 1) if is_passed else [node]
+        return found
+
+    ends = set(map(kind, behind([last], ("shape",))[:1]))
+    if ends & {"softmax", "sigmoid", "log_softmax"}:
+        return "logits" if "log_softmax" in ends else "probabilities"
+    products = [node for node in behind([last], ("shape", "bias")) if kind(node) == "product"]
+    if not products:
+        return None
+    sources = behind(makers_of(products[0]), ("shape", "bias", "mix"))
+    return AFTER_A_SOFTMAX if "softmax" in map(kind, sources) else "logits"

@@ -1,0 +1,31 @@
+"""Whether a frozen graph scales its pixels itself."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.models.graph import Graph
+from tfpipe.models.mixed import PRODUCTS
+
+
+def own_scaling(graph: Graph, shape: list[int]) -> str | None:
+    """By what reaches its first product from flat images, however the scaling is written."""
+    first = next((node for node in graph.nodes.values() if node.op in PRODUCTS), None)
+    if first is None or first.input[0] == graph.input:
+        return None
+    start = dataclasses.replace(graph, output=first.input[0])
+    start.tidy()
+    if start.calls_python():
+        return None
+    run = tf.function(lambda images: tf.cast(start(images), tf.float32), autograph=False)
+    try:
+        black, dim, white = (run(tf.fill(shape, level)).numpy() for level in (0.0, 1.0, 255.0))
+    except tf.errors.OpError:  # The warm-up names the fault.
+        return None
+    step, span = (np.abs(one - black).max() for one in (dim, white))
+    if not span or not np.isclose(step * 255, span, rtol=0.1):
+        return None
+    if span < 255 * 0.02:
+        return "divides"
+    return "centres" if np.isclose(span, 255) and np.median(black) < -50 else None
