@@ -46,7 +46,8 @@ def test_three_workers_resume_one_workers_run_to_its_result(workers, options_of,
     assert outputs[1:] == errors[1:] == ("", "")
     assert_same_results(tmp_path / "three", tmp_path / "one")
     together = tfpipe.Results.load(tmp_path / "three")
-    assert (together.workers, len(together.devices)) == (3, 4)
+    # A converted model from the cache needs no logical devices.
+    assert (together.workers, len(together.devices)) == (3, 3 if job == "models" else 4)
     if job == "models":
         assert together.unreadable == 2
         cached = [np.load(path) for path in options["cache_dir"].glob("*/*.npy")]

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfpipe.data.feed import Batch
 from tfpipe.engine.devices import OnDevice, padded
 from tfpipe.engine.plan import Pipeline
+from tfpipe.models.graph import traced_by_shape
 from tfpipe.models.runtime import Forward, Runtime, in_calls_of
 
 # A batch's `wanted`, [images, models], may spare a model some views. Their outputs are zeros.
@@ -82,5 +83,5 @@ def on_arrays(runtime: Runtime, forward: Forward, rows: int) -> Forward:
     """`rows` is the size of a call."""
     if not runtime.joins_graph:
         return in_calls_of(rows, forward)
-    compiled = tf.function(forward, autograph=False)
+    compiled = traced_by_shape(forward)
     return in_calls_of(rows, lambda images: compiled(tf.constant(images)).numpy())

@@ -12,6 +12,7 @@ from tfpipe.data.feed import Batch
 from tfpipe.engine.plan import Pipeline
 from tfpipe.engine.prepared_model import PreparedModel, input_for
 from tfpipe.engine.viewer import Viewer, by_size
+from tfpipe.models.graph import traced_by_shape
 from tfpipe.models.runtime import Forward, Runtime
 from tfpipe.store.scores import ModelScores
 from tfpipe.views import geometry, render
@@ -192,5 +193,5 @@ def on_tensors(runtime: Runtime, precision: str | None) -> Forward:
     # An export, which is rewritten, must hold its weights as constants.
     forward = runtime.forward(precision, None if precision else tf.constant)
     if runtime.joins_graph:
-        return tf.function(forward, autograph=False)
+        return traced_by_shape(forward)
     return lambda images: tf.constant(forward(images.numpy()))

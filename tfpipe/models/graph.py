@@ -5,6 +5,7 @@ treats Keras models and SavedModels alike.
 """
 
 import dataclasses
+import functools
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -165,6 +166,13 @@ def freeze(function: Any) -> Graph:
     graph.tidy()
     _fold_constants(graph)
     return graph
+
+
+def traced_by_shape(function: Callable[[tf.Tensor], Any]) -> Callable[[tf.Tensor], Any]:
+    """As `tf.function`, which would take many models' traces for retracing, and warn."""
+    whole = tf.function(function, autograph=False)
+    traced = functools.cache(lambda shape: whole.get_concrete_function(tf.TensorSpec(shape)))
+    return lambda images: traced(tuple(images.shape))(images)
 
 
 def producer(tensor: str) -> str:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.models.graph import Graph
+from tfpipe.models.graph import Graph, traced_by_shape
 from tfpipe.models.mixed import PRODUCTS
 
 
@@ -18,7 +18,7 @@ def own_scaling(graph: Graph, shape: list[int]) -> str | None:
     start.tidy()
     if start.calls_python():
         return None
-    run = tf.function(lambda images: tf.cast(start(images), tf.float32), autograph=False)
+    run = traced_by_shape(lambda images: tf.cast(start(images), tf.float32))
     try:
         black, dim, white = (run(tf.fill(shape, level)).numpy() for level in (0.0, 1.0, 255.0))
     except tf.errors.OpError:  # The warm-up names the fault.
