@@ -42,7 +42,7 @@ def test_the_age_flagfiles_run(name):
     options = flags.parse([f"--flagfile={ROOT}/examples/age_{name}.flags"], EvaluateOptions)
     side = options.get("image_size", [32])[0]
     mean_pixel = keras.Sequential(
-        [keras.Input((side, side, 3)), keras.layers.GlobalAveragePooling2D(2)]
+        [keras.Input((side, side, 3)), keras.layers.GlobalAveragePooling2D()]
     )
     faces = np.full((4, 150, 150, 1), 100, np.uint8) + np.arange(4, dtype=np.uint8).reshape(
         4, 1, 1, 1
@@ -190,7 +190,7 @@ def test_a_flattened_map_is_scored_as_the_map_is(pets):
 
 
 def test_a_model_of_four_channels_takes_arrays_and_says_so_of_files(pets):
-    model = keras.Sequential([keras.Input((9, 13, 4)), keras.layers.GlobalAveragePooling2D(2)])
+    model = keras.Sequential([keras.Input((9, 13, 4)), keras.layers.GlobalAveragePooling2D()])
     images = np.concatenate([pets.images, pets.images[..., :1] // 2], -1)
     assert tfpipe.evaluate(model, (images, images.mean((1, 2)).argmax(1))).metrics["top1"] == 1
     with pytest.raises(tfpipe.InputError, match="takes 4 channels, but image files"):
