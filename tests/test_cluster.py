@@ -123,9 +123,14 @@ def _in_mid_run(workers, pets, folder):
     """Holds the workers at their first images, after the warm-up."""
     hold = workers.folder / "hold"
     hold.symlink_to(folder / "run.json")
-    flags = [*pets.flags, "--views=tests.job_views:held", "--worker_timeout=4"]
+    flags = [*pets.flags, "--views=tests.job_views:held", "--worker_timeout=10"]
     workers.start([*flags, f"--output_dir={folder}"])
-    wait_until(lambda: len(list(workers.folder.glob("held-*"))) == 3)
+
+    def are_held():
+        assert not workers.has_ended(0), workers.outcome(0)
+        return len(list(workers.folder.glob("held-*"))) == 3
+
+    wait_until(are_held)
     try:
         yield
     finally:
@@ -144,7 +149,7 @@ def test_no_worker_has_a_socket_and_one_that_is_stuck_is_named(workers, pets, tm
         )
     for status, _, error in map(workers.outcome, range(3)):
         assert status == 1
-        assert re.search(r"worker . .* is stuck: it has scored nothing for 4 s", error)
+        assert re.search(r"worker . .* is stuck: it has scored nothing for 10 s", error)
 
 
 def test_workers_name_one_that_is_stopped_frozen_killed_or_absent(workers, pets, tmp_path):
@@ -160,13 +165,13 @@ def test_workers_name_one_that_is_stopped_frozen_killed_or_absent(workers, pets,
         chief.send_signal(signal.SIGSTOP)
     for status, _, error in map(workers.outcome, (1, 2)):
         assert status == 1
-        assert re.search(r"worker 0 .* has not answered for 4 s", error)
+        assert re.search(r"worker 0 .* has not answered for 10 s", error)
     chief.send_signal(signal.SIGCONT)
     assert workers.outcome(0)[0] == 1
 
     with _in_mid_run(workers, pets, tmp_path / "killed"):
         third.kill()
-    for cause in ("has not answered for 4 s", "did not start within 1 s"):
+    for cause in ("has not answered for 10 s", "did not start within 1 s"):
         for status, _, error in map(workers.outcome, (0, 1)):
             assert status == 1
             assert re.search(f"worker 2 .* {cause}", error)

@@ -36,6 +36,9 @@ class Workers:
             arguments = [command, *flags, *(own or {}).get(rank, ())]
             self.processes[rank].stdin.write(f"{json.dumps(arguments)}\n".encode())
 
+    def has_ended(self, rank):
+        return bool(select.select([self.processes[rank].stdout], [], [], 0)[0])
+
     def outcome(self, rank):
         """The exit status, standard output and standard error."""
         replies = self.processes[rank].stdout  # Unbuffered, or `select` would miss a line.

@@ -141,7 +141,8 @@ class TrainingJob:
         # For its checks and fallbacks. Its own model has frozen weights, so is of no use.
         exact = dataclasses.replace(self.options.run, precision="float32")
         frozen = warm_up(largest, exact, self._devices, lambda note: None)[0]
-        scorer = frozen.with_models([self.trainer.forward], self._devices)
+        whole = dataclasses.replace(frozen.devices, is_staged=False)
+        scorer = frozen.with_models([self.trainer.forward], whole)
         with self.trainer:
             yield lambda split: score_in_memory(
                 split.plan, scorer, split.batches(scorer.batch_size)
