@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import tfpipe
-from tests.samples import predictions
+from tests.jobs import assert_same_results
 from tfpipe import files
 from tfpipe.config.layers import DataOptions
 from tfpipe.data.canvas import Canvas
@@ -87,7 +87,7 @@ def test_results_are_identical(pets):
         "views": "flip, examples.sector_view:grey_sector",
     }
     cold, warm = (tfpipe.evaluate(**options, output_dir=name) for name in ("cold", "warm"))
-    assert (cold.metrics, predictions(cold)) == (warm.metrics, predictions(warm))
+    assert_same_results(warm.output_dir, cold.output_dir)
     assert (len(cold.notes), warm.notes) == (1, [])
 
 

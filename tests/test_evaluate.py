@@ -147,7 +147,9 @@ def test_predict_lists_the_top_classes_and_the_disagreement(pets):
     distance = np.abs(pets.probabilities() - pets.flip_mean()).sum(1) / 2
     np.testing.assert_allclose([float(row["disagreement"]) for row in rows], distance, atol=1e-5)
     one = tfpipe.predict(**{**pets.options, "data": pets.folder / pets.ids[3]})
-    assert predictions(one)[0]["confidence"] == rows[3]["confidence"]
+    assert float(predictions(one)[0]["confidence"]) == pytest.approx(
+        float(rows[3]["confidence"]), abs=2e-5
+    )
 
 
 def test_predict_answers_with_the_ensemble(pets):

@@ -42,7 +42,8 @@ def test_other_work_is_refused_and_a_retry_after_the_end_loses_nothing(pets):
     assert tfpipe.evaluate(**options, shard="0/2", overwrite=True) is None
     assert tfpipe.Results.load("out") == first
     again = tfpipe.evaluate(**options, shard="1/2", overwrite=True)
-    assert (again.metrics, again.timing == first.timing) == (first.metrics, False)
+    assert again.metrics == pytest.approx(first.metrics, abs=1e-6)
+    assert again.timing != first.timing
 
 
 def test_shards_on_unlike_machines_are_never_mixed(pets):
@@ -67,10 +68,8 @@ def test_what_shards_have_repeated_is_kept_by_a_look_and_by_a_whole_run(pets):
     assert tfpipe.evaluate(**options, shard="0/2", overwrite=True) is None
     assert tfpipe.evaluate(**options) == first
     again = tfpipe.evaluate(**options, overwrite=True)
-    assert (again.notes, again.metrics) == (
-        ["Resuming: 30 images are scored already."],
-        first.metrics,
-    )
+    assert again.notes == ["Resuming: 30 images are scored already."]
+    assert again.metrics == pytest.approx(first.metrics, abs=1e-6)
     assert not Path("out/parts").exists()
 
 

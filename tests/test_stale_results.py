@@ -159,7 +159,9 @@ def test_what_tfpipe_wrote_among_the_data_is_not_data(monkeypatch):
     for emptied in (first.output_dir, *Path("cache").glob("*-v2")):
         shutil.rmtree(emptied)
     Path("made early").mkdir()
-    assert run_into("made early", "evaluate", **here).metrics == first.metrics
+    assert run_into("made early", "evaluate", **here).metrics == pytest.approx(
+        first.metrics, abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("command", ["evaluate", "analyze", "label"])

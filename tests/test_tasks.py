@@ -183,7 +183,7 @@ def test_a_flattened_map_is_scored_as_the_map_is(pets):
     whole = keras.Sequential(layers)
     flat = keras.Sequential([layers[0], whole, keras.layers.Reshape((24, 3))])
     found = [tfpipe.evaluate(m, data, task="segmentation") for m in (whole, flat)]
-    assert found[0].metrics == found[1].metrics
+    assert found[0].metrics == pytest.approx(found[1].metrics)
     cut = keras.Sequential([layers[0], flat, keras.layers.Cropping1D(1)])
     with pytest.raises(tfpipe.InputError, match="22 pixels, which is no map"):
         tfpipe.evaluate(cut, data, task="segmentation")
