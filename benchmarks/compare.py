@@ -11,17 +11,17 @@ from harness import ROOT, compare, measure, resampled, script, tfpipe
 TEN_SHIFTS = "(identity, shift_pixels([-2, 2], [-2, 2])) * flip"
 # The loaders resize differently, which changes some of 200 photos' answers.
 PHOTO_TOLERANCE = 0.06
-# With the photos to time each on.
+# With the photos to time each on. On fewer, a ResNet-50 stays in float32 to keep its nll.
 MODELS = {
     "timm/resnet18.a1_in1k": 400,
-    "timm/resnet50.a1_in1k": 200,
+    "timm/resnet50.a1_in1k": 1600,
     "timm/efficientnet_b0.ra_in1k": 600,
     "timm/mobilenetv3_large_100.ra_in1k": 1000,
     "timm/mobilenetv2_100.ra_in1k": 800,
     "timm/densenet121.ra_in1k": 200,
     "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k": 400,
     "timm/convnext_tiny.fb_in1k": 100,
-    "microsoft/resnet-50": 200,
+    "microsoft/resnet-50": 1600,
 }
 
 
@@ -106,7 +106,9 @@ class Suites:
 
     def _beside_openvino(self, name, count, views):
         task = {**self._with(self.photos, count), "model": f"hf://{name}", "views": views}
-        peers = [self._openvino(task, precision) for precision in ("bf16", "f32")]
+        # The script's rate is steady, so where it is slow it gets each photo once.
+        theirs = {**task, "data": self.photos["data"]} if count > 1000 else task
+        peers = [self._openvino(theirs, precision) for precision in ("bf16", "f32")]
         title, contenders = f"{name}, {views}, {count} photos", [tfpipe("tfpipe", task), *peers]
         compare(title, contenders, self.rounds, tolerance=PHOTO_TOLERANCE)
 

@@ -63,7 +63,8 @@ class Devices:
         """They take arrays, one call at a time for each stream."""
         if self.kind == "TPU":
             raise InputError("A TPU runs only TensorFlow's models, on --runtime=tensorflow.")
-        return Devices("GPU" if is_on_gpu else "CPU", None, False, True, self.is_for_latency)
+        kind = "GPU" if is_on_gpu else "CPU"
+        return Devices(kind, is_staged=True, is_for_latency=self.is_for_latency)
 
     @property
     def names(self) -> list[str]:

@@ -15,6 +15,7 @@ from tfpipe.engine.fast_path import FastPath
 from tfpipe.engine.plan import Pipeline, Plan
 from tfpipe.engine.precision import least_probe_count, probe_count
 from tfpipe.engine.step import Step, plain_step
+from tfpipe.engine.ways import Scorers
 from tfpipe.errors import InputError, brief
 from tfpipe.models.endings import AFTER_A_SOFTMAX
 from tfpipe.models.runtimes.openvino import OpenVino
@@ -55,7 +56,7 @@ def warm_up(
     while True:
         try:
             settle_outputs(pipeline, probe, note)
-            path = FastPath(plan, options, devices, probe, size, jit, note)
+            path = FastPath(Scorers(plan, options, devices, size, jit), probe, note)
             scorer, precision, drift, names = path.choose(agreed)
             runtime = ", ".join(dict.fromkeys(names))
             return scorer, Calibration(runtime, precision, drift, scorer.batch_size, devices.names)

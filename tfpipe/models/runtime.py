@@ -12,6 +12,7 @@ import numpy as np
 from tfpipe.errors import InputError, brief
 from tfpipe.models.layout import chosen_output, from_own_layout, in_own_layout
 from tfpipe.models.model import Model
+from tfpipe.models.preprocessing import Normalization
 from tfpipe.views.geometry import Size
 
 # From normalised float32 images, channels last, to the model's one float32 output. They are
@@ -26,10 +27,13 @@ class Runtime(abc.ABC):
 
     name: ClassVar[str]
     joins_graph: ClassVar[bool] = False
+    is_converted: ClassVar[bool] = False  # From another runtime. It keeps what it compiles.
     precisions: tuple[str, ...] = ()  # The 16-bit ones that it can run in.
     is_on_gpu: bool = False  # Of its own choice, whichever device TensorFlow has.
     weight_bytes: int = 0  # That it adds to the graph.
     output_shape: list[int]  # For one image.
+    normalization: Normalization | None = None
+    has_finite_inputs = False
 
     def __init__(self, model: Model, sizes: list[Size], output_name: str | None) -> None:
         self.model, self.sizes, self.output_name = model, sizes, output_name
@@ -42,6 +46,10 @@ class Runtime(abc.ABC):
 
         Without `hold`, the weights in a graph are constants.
         """
+
+    def expect_pixels(self, normalization: Normalization, *, alone: bool) -> None:
+        """Its inputs will be made of 8-bit pixels; `alone`, if by no function of the user's."""
+        self.normalization, self.has_finite_inputs = normalization, alone
 
     def peak_values(self) -> int:
         """In the largest tensor that it makes of one image. This guess is ResNet-50's."""

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfpipe.host import cores
+from tfpipe.models.centring import centre, typical_pixels
 from tfpipe.models.conversion import convert, shareable
 from tfpipe.models.model import Model
 from tfpipe.models.rounding import with_less_error
@@ -39,11 +40,13 @@ class Converted(NamedTuple):
 
 class OpenVino(Runtime):
     name = "openvino"
+    is_converted = True
 
     def __init__(self, model: Model, sizes: list[Size], output_name: str | None) -> None:
         """`model.call` is a `Converted`."""
         super().__init__(model, sizes, output_name)
         self._converted, self.output_shape = model.call
+        self._ready: dict[Any, tuple[Any, queue.SimpleQueue]] = {}
         # Any other would be emulated.
         usual = _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
         self.precisions = tuple(name for name in _TYPES if _TYPES[name] == usual != "f32")
@@ -73,40 +76,51 @@ class OpenVino(Runtime):
             "ENABLE_CPU_PINNING": False,  # Workers on one host would all take the same cores.
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         }
-        ready: dict[tuple[int, ...], tuple[Any, queue.SimpleQueue]] = {}
+        ready = self._ready
+
+        def infer(images: np.ndarray) -> np.ndarray:
+            if (key := (precision, streams, images.shape)) not in ready:
+                with _FIRST_USE:
+                    if key not in ready:
+                        model = self._compiled(images.shape, precision, settings)
+                        idle: queue.SimpleQueue = queue.SimpleQueue()
+                        output = _infer(model, idle, images)
+                        ready[key] = model, idle
+                        return output
+            return _infer(*ready[key], images)
 
         def run(images: np.ndarray) -> np.ndarray:
             with _converting(self):
-                if images.shape not in ready:
-                    with _FIRST_USE:
-                        if images.shape not in ready:
-                            model = self._compiled(images.shape, precision, settings)
-                            idle: queue.SimpleQueue = queue.SimpleQueue()
-                            output = _infer(model, idle, images)
-                            ready[images.shape] = model, idle
-                            return output
-                return _infer(*ready[images.shape], images)
+                outputs = infer(images)
+            # Its activations turn NaN into numbers, so a damaged image would get an answer.
+            if not self.has_finite_inputs:
+                outputs[~np.isfinite(images).all((1, 2, 3))] = np.nan
+            return outputs
 
         fixed = self.model.shape[0]
         return in_calls_of(fixed, run) if fixed else run
 
     def _compiled(self, shape: tuple[int, ...], precision: str | None, settings: Any) -> Any:
         model = self._converted[shape[1], shape[2]].clone()
+        if precision == "bfloat16" and self.normalization:
+            typical = np.asarray(self.normalization(typical_pixels(shape[1:])), np.float32)
+            images = np.stack([typical] * (self.model.shape[0] or 1))
+            model.reshape(list(images.shape))
+            centre(library(), model, functools.partial(_values, model, images))
         model.reshape(list(shape))
         if precision == "bfloat16":
             with_less_error(library(), model)
         return _core().compile_model(model, "CPU", settings)
 
 
-def keeping_nan(forward: Forward) -> Forward:
-    """OpenVINO's activations turn NaN into numbers, so a damaged image would get an answer."""
-
-    def run(images: np.ndarray) -> np.ndarray:
-        outputs = forward(images)
-        outputs[~np.isfinite(images).all((1, 2, 3))] = np.nan
-        return outputs
-
-    return run
+def _values(model: Any, images: np.ndarray, tensors: list[Any]) -> list[np.ndarray]:
+    """In float32. Only the part of the model that leads to them is compiled."""
+    ov = library()
+    results = [ov.opset13.result(tensor) for tensor in tensors]
+    part = ov.Model(results, model.get_parameters()).clone()
+    del results  # They would count as readers of the tensors.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    return list(_core().compile_model(part, "CPU", settings)([images]).to_tuple())
 
 
 def restored(graph: bytes, weights: bytes) -> Any:
