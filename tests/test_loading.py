@@ -434,3 +434,20 @@ def test_normalizations_equal_those_of_keras(given, mode):
 def test_a_wrong_normalization_is_refused(given):
     with pytest.raises(InputError, match="--normalize"):
         normalization(given)
+
+
+def test_probabilities_behind_other_products_get_no_second_activation():
+    def model(activation, *matrices):
+        made = keras.Sequential([keras.Input(SHAPE), layers.Flatten(), layers.Dense(4, activation)])
+        for matrix in matrices:
+            made.add(layers.Dense(len(matrix[0]), use_bias=False))
+            made.layers[-1].kernel.assign(matrix)
+        return made
+
+    halves = [[0.5, 0], [0.5, 0], [0, 0.5], [0, 0.5]]
+    for made, task in (
+        (model("sigmoid", halves), "multilabel"),
+        (model("softmax", np.eye(4)[::-1], np.multiply(halves, 2)), "classification"),
+    ):
+        results = tfpipe.predict(made, IMAGES, views="identity", task=task, precision="float32")
+        assert results.preprocessing["outputs"] == "probabilities"

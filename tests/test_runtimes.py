@@ -327,3 +327,30 @@ def test_a_flat_image_gets_the_answer_of_the_model_as_written():
     results = tfpipe.predict(model, images, normalize="unit", views="identity", precision="float32")
     found = float(predictions(results)[-1]["confidence"])
     assert found == pytest.approx(np.max(model(images[-1:] / 255, training=False)), abs=1e-4)
+
+
+def test_a_normalisation_of_flat_images_does_not_cost_openvino(pets):
+    layers = keras.layers
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [
+            keras.Input((9, 13, 3)),
+            layers.Conv2D(8, 3),
+            layers.GroupNormalization(-1, epsilon=1e-5),
+            layers.Conv2D(8, 3, activation="relu"),
+            layers.GlobalAveragePooling2D(),
+            layers.Dense(7),
+        ]
+    )
+    assert tfpipe.evaluate(**pets.options | {"model": model}).runtime == "openvino"
+
+
+def test_a_grey_module_that_reshapes_its_input_gets_one_channel(pets):
+    import torch
+
+    class Grey(torch.nn.Linear):
+        def forward(self, images):
+            return super().forward(images.reshape(-1, 9 * 13))
+
+    options = pets.options | {"model": Grey(9 * 13, 7), "image_size": (9, 13)}
+    assert tfpipe.evaluate(**options).preprocessing["channels"] == 1

@@ -119,9 +119,15 @@ class RuntimeChoice:
                 self._give_up(number, ways[number].pop(0).runtime.name, reason)
 
     def _inexactness(self, found: Probed, expected: Probed) -> np.ndarray:
+        """On a flat image only gross errors count, as a normalisation magnifies its rounding."""
         kinds = [model.outputs for model in self.pipeline.models]
-        ours, theirs = (take(one.raw, expected.sound) for one in (found, expected))
-        return np.array(list(map(checks.inexactness, ours, theirs, kinds)))
+        real = np.arange(len(expected.sound)) < len(expected.sound) - 2
+
+        def of(images: np.ndarray) -> np.ndarray:
+            ours, theirs = (take(one.raw, images) for one in (found, expected))
+            return np.array(list(map(checks.inexactness, ours, theirs, kinds)))
+
+        return np.maximum(of(real), of(expected.sound) / 300)
 
     def _check_is_steady(self, number: int, plain: Scorer, few: Batch, expected: Probed) -> None:
         model = self.pipeline.models[number]

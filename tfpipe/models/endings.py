@@ -41,8 +41,17 @@ def evident_outputs(
     ends = set(map(kind, behind([last], ("shape",))[:1]))
     if ends & {"softmax", "sigmoid", "log_softmax"}:
         return "logits" if "log_softmax" in ends else "probabilities"
-    products = [node for node in behind([last], ("shape", "bias")) if kind(node) == "product"]
-    if not products:
+
+    def product_at(nodes: Iterable[Any]) -> Any:
+        return next((n for n in behind(nodes, ("shape", "bias")) if kind(n) == "product"), None)
+
+    if (product := product_at([last])) is None:
         return None
-    sources = behind(makers_of(products[0]), ("shape", "bias", "mix"))
-    return AFTER_A_SOFTMAX if "softmax" in map(kind, sources) else "logits"
+    while (earlier := product_at(makers_of(product))) is not None:
+        product = earlier
+    sources = behind(makers_of(product), ("shape", "bias", "mix"))
+    # Weights have no makers. A sigmoid beside other values is a gate, as in swish.
+    made = {kind(one) for one in sources if any(maker is not None for maker in makers_of(one))}
+    if "softmax" in map(kind, sources):
+        return AFTER_A_SOFTMAX
+    return None if made == {"sigmoid"} else "logits"

@@ -99,7 +99,7 @@ class HostRuntime(Runtime):
                 outputs = call(np.ascontiguousarray(in_own_layout(model, images, np)))
                 output = np.asarray(chosen_output(outputs, self.output_name))
             if output.shape[:1] != images.shape[:1] and len(images) > 1:
-                raise InputError(f"{model.name} gives {output.shape} for {len(images)} images.")
+                raise ShapeError(f"{model.name} gives {output.shape} for {len(images)} images.")
             if output.shape[:1] != images.shape[:1]:
                 output = output[None]
             output = from_own_layout(model, output, np).astype(np.float32)

@@ -104,7 +104,8 @@ class OpenVino(Runtime):
         model = self._converted[shape[1], shape[2]].clone()
         if precision == "bfloat16" and self.normalization:
             typical = np.asarray(self.normalization(typical_pixels(shape[1:])), np.float32)
-            images = np.stack([typical] * (self.model.shape[0] or 1))
+            # A batch of one could lose its axis to a squeeze.
+            images = np.stack([typical] * (self.model.shape[0] or min(shape[0], 2)))
             model.reshape(list(images.shape))
             centre(library(), model, functools.partial(_values, model, images))
         model.reshape(list(shape))
