@@ -13,6 +13,8 @@ from tfpipe.store.results import Results
 
 if TYPE_CHECKING:
     from tfpipe.commands.analyze import analyze
+    from tfpipe.commands.callback import EvaluationCallback
+    from tfpipe.commands.compare import compare
     from tfpipe.commands.evaluate import evaluate
     from tfpipe.commands.export import export
     from tfpipe.commands.pack import pack
@@ -21,12 +23,15 @@ if TYPE_CHECKING:
     from tfpipe.commands.preview import preview
     from tfpipe.commands.pseudo_label import pseudo_label
     from tfpipe.commands.study import study
+    from tfpipe.commands.watch import watch
 
 __all__ = [
+    "EvaluationCallback",
     "InputError",
     "Predictor",
     "Results",
     "analyze",
+    "compare",
     "evaluate",
     "export",
     "pack",
@@ -34,10 +39,12 @@ __all__ = [
     "preview",
     "pseudo_label",
     "study",
+    "watch",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'tfpipe' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tfpipe.commands.{name.lower()}"), name)
+    module = name.lower().removeprefix("evaluation")
+    return getattr(importlib.import_module(f"tfpipe.commands.{module}"), name)

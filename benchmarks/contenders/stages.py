@@ -18,6 +18,7 @@ from tfpipe.config.commands import EvaluateOptions  # noqa: E402
 from tfpipe.engine.devices import Devices  # noqa: E402
 from tfpipe.engine.plan import make_plan  # noqa: E402
 from tfpipe.engine.viewer import Viewer  # noqa: E402
+from tfpipe.store.cache import Cache
 
 devices = Devices("CPU")
 plan = make_plan(EvaluateOptions.of(task), labelled=False)
@@ -39,7 +40,10 @@ def warp():
 
 
 def decode(cache_dir=None):
-    feed, indices = plan.feed(cache_dir, lambda note: None), np.arange(len(plan.source))
+    feed, indices = (
+        plan.feed(cache_dir and Cache(cache_dir, 50, lambda note: None)),
+        np.arange(len(plan.source)),
+    )
     return steady_rate(lambda: sum(1 for _ in feed.batches(indices, 32)), len(indices))
 
 

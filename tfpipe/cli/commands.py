@@ -13,8 +13,10 @@ from tfpipe.config.commands import (
     PackOptions,
     PreviewOptions,
 )
+from tfpipe.config.comparison import CompareOptions
 from tfpipe.config.options import CommandOptions
 from tfpipe.config.training import PseudoLabelOptions, StudyOptions
+from tfpipe.config.watching import WatchOptions
 from tfpipe.report.progress import say
 from tfpipe.store.results import Results
 
@@ -76,6 +78,19 @@ COMMANDS = {
         EvaluateOptions,
         ("model", "data"),
         _results("terminal"),
+        lambda keywords: True,
+    ),
+    "compare": Command(
+        "Pair two finished runs by image, and gate on the difference.",
+        CompareOptions,
+        ("baseline", "candidate"),
+        _results("comparison"),
+    ),
+    "watch": Command(
+        "Score each new checkpoint of a training.",
+        WatchOptions,
+        ("model", "data"),
+        _results("watching"),
         lambda keywords: True,
     ),
     "preview": Command(

@@ -112,6 +112,16 @@ class _DaskRunner(Runner):
         self._precision = calibration.precision
         return dataclasses.replace(calibration, devices=devices, workers=len(found))
 
+    def calibrate(self) -> float | None:
+        running = [self._client.submit(_calibrate, self._job, self._precision, pure=False)]
+        strictness, notes = self._some_done(running)[0].result()
+        for note in notes:
+            self.note(note)
+        return strictness
+
+    def use(self, strictness: float | None) -> None:
+        self._strictness = strictness
+
     def scores(
         self, indices: np.ndarray, clock: Clock, attend: Callable[[], None]
     ) -> Generator[Scores]:
@@ -127,9 +137,8 @@ class _DaskRunner(Runner):
                 while len(indices) and len(running) < threads:
                     count = min(size, max(len(indices) // (2 * threads), _FIRST_CHUNK))
                     chunk, indices = np.split(indices, [count])
-                    running.append(
-                        self._client.submit(_score, self._job, self._precision, chunk, pure=False)
-                    )
+                    work = self._job, self._precision, self._strictness, chunk
+                    running.append(self._client.submit(_score, *work, pure=False))
                 for future in self._some_done(running, attend):
                     scored, unreadable, rate = future.result()
                     rates = {one: rates[one] for one in rates if one in present} | rate
@@ -196,7 +205,13 @@ def _warm_up(job: _Job, precision: str | None) -> tuple[Calibration, list[Any], 
     return calibration, [model.outputs for model in runner.plan.pipeline.models], notes
 
 
-def _score(job: _Job, agreed: str, indices: np.ndarray) -> Any:
+def _calibrate(job: _Job, agreed: str) -> tuple[float | None, list[str]]:
+    ready, _, notes = _prepared(job, agreed)
+    before = len(notes)
+    return ready.calibrate(), notes[before:]
+
+
+def _score(job: _Job, agreed: str, strictness: float | None, indices: np.ndarray) -> Any:
     """The scores, the reasons for the unreadable images, and this worker's images a second."""
     from distributed import get_worker
 
@@ -206,6 +221,7 @@ def _score(job: _Job, agreed: str, indices: np.ndarray) -> Any:
             f"A late Dask worker cannot use {agreed}. Use --precision=float32 --overwrite."
         )
     began, runner = time.perf_counter(), ready.for_plan(ready.plan)
+    runner.use(strictness)
     with contextlib.closing(runner.scores(indices, Clock(), lambda: None)) as results:
         scored = list(results)
     rate = len(indices) / (time.perf_counter() - began)

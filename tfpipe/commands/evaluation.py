@@ -94,7 +94,7 @@ class _Evaluation:
             start = cluster.agree(None, lambda _: self.take_folder(calibration.precision))
         if not start:
             return Results(path, cluster.agree(None, lambda _: folder.earlier_results(note)))
-        folder.settle(calibration.precision, start["custom_views"])
+        folder.settle(calibration.precision, start["custom_views"], start["strictness"])
         # Contiguous, so that a worker opens few shards of a pack.
         share = np.array_split(_unpacked(start["remaining"]), len(cluster.names))[cluster.rank]
         return Results(
@@ -144,8 +144,17 @@ class _Evaluation:
                     "A custom view's code or result is not what other shards had. If you changed "
                     "it, run all again with --overwrite."
                 )
-        folder.settle(calibration.precision, views)
+        self.settle(calibration.precision, views)
         return calibration
+
+    def settle(self, precision: str, views: str | None) -> None:
+        """A run that has begun keeps its rule for adaptive views."""
+        begun, strictness = self.folder.under_way(), None
+        if begun and (begun.precision, begun.custom_views) == (precision, views):
+            strictness = begun.strictness
+        elif self.options.run.adaptive:
+            strictness = self.runner.calibrate()
+        self.folder.settle(precision, views, strictness)
 
     def has_work(self) -> bool:
         if profile := self.options.run.profile_dir:
@@ -168,15 +177,17 @@ class _Evaluation:
 
     def take_folder(self, precision: str) -> dict[str, Any] | None:
         """What the workers need to start; None if another job has finished the run meanwhile."""
-        self.folder.settle(precision, views := self.custom_views())
+        self.settle(precision, views := self.custom_views())
         if not self.has_work():
             return None
         self.folder.take(self.reporter.note)
         remaining = self.runner.remaining(self.folder, self.runner.plan.indices)
-        return {"custom_views": views, "remaining": _packed(remaining)}
+        strictness = self.folder.claim.strictness
+        return {"custom_views": views, "strictness": strictness, "remaining": _packed(remaining)}
 
     def score(self, share: np.ndarray, calibration: Calibration) -> Account:
         cluster, clock, workers = self.cluster, Clock(), len(self.cluster.names)
+        self.runner.use(self.folder.claim.strictness)
         unit = "images" if workers == 1 else f"images on 1 of {workers} workers"
         with (
             _profiling(None if cluster.rank else self.options.run.profile_dir),

@@ -50,6 +50,9 @@ def publish(
     pipeline, scores, unreadable = plan.pipeline, saved.scores(), saved.unreadable()
     summary, best = summarize(plan, scores)
     summary |= {"unreadable": len(unreadable), "notes": reporter.notes, **_how_it_ran(accounts)}
+    summary["timing"]["model_passes"] = int(scores.shared["passes"].sum(dtype=np.int64))
+    if summary["adaptive"]:
+        summary["adaptive"]["strictness"] = folder.claim.strictness
     ids = plan.source.ids_of(scores.indices)
 
     def time_it() -> None:

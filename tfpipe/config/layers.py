@@ -120,6 +120,13 @@ class ViewOptions(Options):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunOptions(Options):
     adaptive: bool = option(False, "bool", "Stop adding views once an image's class is settled.")
+    agreement: float = option(
+        0.997,
+        "float",
+        "The share of answers that --adaptive must leave as they are with all views.",
+        least=0.9,
+        most=0.999,
+    )
     audit_share: float = option(
         0.02, "float", "The share of images that --adaptive checks with all views.", least=0, most=1
     )
@@ -133,7 +140,10 @@ class RunOptions(Options):
     batch_size: int | None = operational(
         None, "int", "Images a step on each device. Default: chosen for it.", least=1, most=65536
     )
-    cache_dir: str | None = operational(None, "path", "A local folder that keeps decoded images.")
+    cache_dir: str | None = operational(
+        None, "path", "A local folder that keeps the models' outputs and decoded images."
+    )
+    cache_limit: float = operational(50.0, "float", "The most GB in --cache_dir.", least=0)
     tpu: str | None = operational(None, "text", "A TPU's name or address; 'local' on a TPU VM.")
     save_every: float = operational(30.0, "float", "Seconds between saves of progress.", least=0)
     profile_dir: str | None = operational(None, "path", "Write a TensorFlow profiler trace here.")

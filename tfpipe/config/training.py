@@ -51,7 +51,7 @@ class TrainingOptions(Options):
 class TrainingCommandOptions(EvaluateOptions):
     WITHOUT = (
         *(name for name in TaskOptions.declared() if name not in _OF_A_CLASSIFIER),
-        *("group_by", "ensemble", "adaptive", "audit_share", "save_outputs"),
+        *("group_by", "ensemble", "adaptive", "agreement", "audit_share", "save_outputs"),
         *("tpu", "shard", "dask", "profile_dir"),
     )
     HELP: ClassVar = {

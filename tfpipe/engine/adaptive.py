@@ -1,12 +1,12 @@
-"""Adaptive views: one view at a time, until more would not change an image's class.
+"""Adaptive views: one view at a time, until the rule of `stopping` says that no class would change.
 
-After k of V views, an image is settled once log(p1 / p2) of its running mean exceeds
-3.5 sqrt((V - k) / (k (V - 1))), the shape of a finite sample's standard error. Unsettled images
-wait on the host until they fill a batch for their next view, so every step has the same shapes.
+Unsettled images wait on the host until they fill a batch for their next view, so every step has
+the same shapes. Several models, and their ensemble, stop together.
 """
 
-import math
+import functools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,28 +16,26 @@ from tfpipe.data.feed import Batch
 from tfpipe.data.source import Source
 from tfpipe.engine.devices import Devices, fetched
 from tfpipe.engine.scorer import Probed, Scorer, check_sound
+from tfpipe.engine.stages import Groups
 from tfpipe.engine.step import Step
+from tfpipe.engine.stopping import NOT_AUDITED, Rule
 from tfpipe.errors import InputError
 from tfpipe.store.scores import ModelScores, Scores, concatenate, take
-from tfpipe.tasks import statistics
 from tfpipe.tasks.merge import TINY
-from tfpipe.tasks.task import Rows
 from tfpipe.views.steps import IDENTITY
 
-_STRICTNESS = 3.5
-_NOT_AUDITED = -1
-_ON_THE_HOST = ("answered", "scores", "leads")
+_WAITING = ("answered", "scores", "leads", "passes")  # An image's state that no step needs.
 
 
 class _Stage(NamedTuple):
-    """What one more view gives."""
+    """What one more view gives. An ensemble comes after its models."""
 
     sound: Any
-    total: Any  # The weighted sum of the views' probabilities so far.
-    settled: Any
-    tta: dict[str, Any]
-    baseline: dict[str, Any]
-    leads: Any  # Of the answer so far, of the baseline, and of the choice to go on.
+    logs: Any  # Its log-probabilities: [images, models, classes].
+    total: Any  # The weighted sum of the views' probabilities so far, likewise.
+    lead: Any  # The least log(p1 / p2) of any model or the ensemble.
+    models: tuple[ModelScores, ...]
+    leads: Any  # As in `StepResult`.
     raw: Any
 
 
@@ -46,68 +44,65 @@ class AdaptiveScorer(Scorer):
 
     def __init__(self, step: Step, devices: Devices, size: int, audited: np.ndarray) -> None:
         """`audited` is from `audit_sample`."""
-        policy = step.pipeline.policy
-        self._model = step.pipeline.models[0]
-        if len({view.input_size(self._model.canvas.input_size) for view in policy.views}) > 1:
+        if any(len(groups) > 1 for groups in step.groups):
             raise InputError("--adaptive needs views of one input size.")
+        policy = step.pipeline.policy
         # Identity goes first, so that every image has its baseline; then the heaviest.
         order = sorted(
             zip(policy.views, policy.weights, strict=True), key=lambda p: (p[0] != IDENTITY, -p[1])
         )
         self._order = [view for view, _ in order]
-        self._weights = np.array([weight for _, weight in order], np.float32)
+        self.rule = Rule(np.array([weight for _, weight in order], np.float32))  # Twins share it.
         self._audited = audited
         self._update = tf.function(self._updated, jit_compile=True, autograph=False)
         super().__init__(step, devices, size)
 
     def _views(self, batch: Batch) -> list[list[tf.Tensor]]:
-        model = self._model
-        branches = [
-            lambda view=view: self.step.viewer(batch, (view,), model.canvas, model.normalization)
-            for view in self._order
-        ]
-        return [[tf.switch_case(batch["stage"][0], branches)]]
+        def viewed(view: Any) -> list[tf.Tensor]:
+            viewer = functools.cache(functools.partial(self.step.viewer, batch, (view,)))
+            return [viewer(one.canvas, one.normalization) for one in self.step.pipeline.models]
+
+        branches = [functools.partial(viewed, view) for view in self._order]
+        return [[one] for one in tf.nest.flatten(tf.switch_case(batch["stage"][0], branches))]
 
     def _finish(self, batch: Batch, outputs: list[list[tf.Tensor]]) -> _Stage:
-        return self._update(
-            outputs[0][0], {name: batch[name] for name in batch if name != "inputs"}
-        )
+        rest = {name: batch[name] for name in batch if name != "inputs"}
+        return self._update([one for (one,) in outputs], rest)
 
-    def _leading(self) -> list[list[int]]:
-        return [[0]]
+    def _groups(self, batch: Batch) -> Groups:
+        view = self._order[batch["stage"][0] if "stage" in batch else 0]
+        return [[(view,)]] * len(self.step.pipeline.models)
 
-    def _updated(self, outputs: tf.Tensor, batch: Batch) -> _Stage:
-        pipeline, stage, label = self.step.pipeline, batch["stage"][0], batch.get("label")
-        scoring = pipeline.task.scoring
-        values = scoring.activate(outputs, self._model.outputs or "logits")
-        total = batch["total"] + tf.gather(self._weights, stage) * scoring.alone(values)
-        mean = total / tf.gather(np.cumsum(self._weights), stage)
-        first, second = tf.unstack(tf.math.top_k(mean, 2).values, axis=1)
-        bar = tf.gather(self._bars(), stage)
-        leads = [
-            scoring.lead(mean, label),
-            self.step.baseline_lead(values, label, pipeline.has_baseline),
-            # A wrong stop seldom changes the answer, so half the margin is enough.
-            2 * tf.abs(tf.math.log(first) - tf.math.log(second * bar)),
-        ]
+    def _updated(self, outputs: list[tf.Tensor], batch: Batch) -> _Stage:
+        step, stage, label = self.step, batch["stage"][0], batch.get("label")
+        pipeline, scoring, weights = step.pipeline, step.pipeline.task.scoring, self.rule.weights
+        pairs = list(zip(outputs, pipeline.models, strict=True))
+        values = [scoring.activate(one, model.outputs or "logits") for one, model in pairs]
+        total = batch["total"] + tf.gather(weights, stage) * scoring.alone(tf.stack(values, 1))
+        means = self._with_ensemble(total / tf.gather(np.cumsum(weights), stage))
+        first, second = tf.unstack(tf.math.log(tf.math.top_k(means, 2).values + TINY), axis=-1)
+        models, leads = [], []
+        for number, mean in enumerate(tf.unstack(means, axis=1)):
+            has_baseline = pipeline.has_baseline and number < len(values)
+            own = values[number % len(values)]
+            tta = scoring.score(scoring.merge(tf.math.log(mean + TINY)[None], 1.0), label)
+            baseline = scoring.score(scoring.baseline(own), label) if has_baseline else {}
+            models.append(ModelScores(tta, baseline, {}))
+            alone = step.baseline_lead(own, label, has_baseline)
+            leads.append(tf.stack([scoring.lead(mean, label), alone], -1))
         return _Stage(
-            self.step.is_sound(outputs, self._model, batch["index"]),
+            tf.reduce_all([step.is_sound(*pair, batch["index"]) for pair in pairs], 0),
+            tf.stack(values, 1),
             total,
-            first > second * bar,
-            scoring.score(scoring.merge(tf.math.log(mean + TINY)[None], 1.0), label),
-            scoring.score(scoring.baseline(values), label) if pipeline.has_baseline else {},
-            tf.stack(leads, -1),
-            self.step.raw(outputs, 0, batch["index"]),
+            tf.reduce_min(first - second, 1),
+            tuple(models),
+            tf.stack(leads, 1),
+            tuple((step.raw(one, (), batch["index"]),) for one in outputs),
         )
 
-    def _bars(self) -> list[float]:
-        """The ratio p1 / p2 that settles an image after each view; k / V is the weight so far."""
-        count = len(self._order)
-        seen = np.cumsum(self._weights, dtype=np.float64)[:-1]
-        return [
-            *(math.exp(_STRICTNESS * math.sqrt(max(1 - s, 0) / s / (count - 1))) for s in seen),
-            0.0,
-        ]
+    def _with_ensemble(self, means: Any) -> tf.Tensor:
+        has_one = self.step.pipeline.has_ensemble
+        return tf.concat([means, *[tf.reduce_mean(means, 1, keepdims=True)] * has_one], 1)
 
     def _score(self, source: Source, batches: Iterator[Batch]) -> Iterator[Scores]:
         waiting: list[list[Batch]] = [[] for _ in self._order]
@@ -118,12 +113,14 @@ class AdaptiveScorer(Scorer):
 
     def _begun(self, batch: Batch) -> Batch:
         """An image's state: what goes to the device, and what waits on the host."""
-        count = len(batch["index"])
-        total = np.zeros((count, self.step.pipeline.task.outputs), np.float32)
-        waiting = {"answered": np.zeros(count, bool), "scores": {}, "leads": np.zeros((count, 2))}
-        return (
-            {name: batch[name] for name in batch if name != "wanted"} | {"total": total} | waiting
-        )
+        count, pipeline = len(batch["index"]), self.step.pipeline
+        return {name: batch[name] for name in batch if name != "wanted"} | {
+            "total": np.zeros((count, len(pipeline.models), pipeline.task.outputs), np.float32),
+            "answered": np.zeros(count, bool),
+            "scores": (),
+            "leads": np.full((count, len(pipeline.names), 2), np.inf),
+            "passes": np.zeros(count, np.int32),
+        }
 
     def _drain(self, source: Source, waiting: list[list[Batch]], least: int) -> Iterator[Scores]:
         for stage, queue in enumerate(waiting):
@@ -137,65 +134,70 @@ class AdaptiveScorer(Scorer):
                 if not finished.all():
                     waiting[stage + 1].append(take(state, ~finished))
                 if finished.any():
-                    shared: Batch = {
-                        name: state[name] for name in ("index", "label") if name in state
-                    }
-                    shared |= {"leads": state["leads"][:, None]} if self.is_tentative else {}
-                    yield take(
-                        Scores(shared, (ModelScores(**state["scores"], bulky={}),)), finished
-                    )
+                    names = ("index", "label", "passes", *["leads"] * self.is_tentative)
+                    shared = {name: state[name] for name in names if name in state}
+                    yield take(Scores(shared, state["scores"]), finished)
 
-    def _pass(self, state: Batch, stage: int) -> Any:
-        batch = {key: value for key, value in state.items() if key not in _ON_THE_HOST}
-        batch["stage"] = np.full(self.batch_size, stage, np.int32)
-        return self._run(batch)
+    def _pass(self, state: Batch, stage: int) -> tuple[_Stage, np.ndarray]:
+        batch = {key: value for key, value in state.items() if key not in _WAITING}
+        return self._run(batch | {"stage": np.full(self.batch_size, stage, np.int32)})
 
     def _advance(self, source: Source, state: Batch, stage: int) -> tuple[Batch, np.ndarray]:
         """An audited image keeps its early answer, and goes on through all views."""
-        found = self._pass(state, stage)._replace(raw=())
-        found = fetched(found._replace(baseline={}) if stage else found)
+        found, passes = self._pass(state, stage)
+        models = tuple(one._replace(baseline={}) if stage else one for one in found.models)
+        found = fetched(found._replace(raw=(), logs=(), models=models))
         if not self.is_tentative:
             check_sound(source, state, found.sound)
-        is_last = stage == len(self._order) - 1
-        audited = self._audited[state["index"] % len(self._audited)]
-        tta = {**found.tta, "views": np.full(len(audited), stage + 1, np.int16)}
-        for name, column in tta.items() if stage else ():
-            answered = state["answered"].reshape(-1, *[1] * (column.ndim - 1))
-            tta[name] = np.where(answered, state["scores"]["tta"][name], column)
-        tta["all_views_prediction"] = np.where(audited, found.tta["prediction"], _NOT_AUDITED)
-        scores = {"baseline": found.baseline, **state["scores"], "tta": tta}
-        answered = state["answered"] | found.settled | is_last
-        finished = answered & (is_last | ~audited)
-        leads = (
-            state["leads"].copy() if stage else np.maximum(found.leads[:, :2], [np.inf, -np.inf])
-        )
-        answer, _, stop = found.leads.T
-        now = np.minimum(stop, np.where(answered, answer, np.inf))
-        leads[:, 0] = np.minimum(leads[:, 0], np.where(state["answered"], np.inf, now))
-        leads[~found.sound] = -1
-        changed = {"total": found.total, "answered": answered, "scores": scores, "leads": leads}
-        return state | changed, finished
+        audited, bar = self._audited[state["index"] % len(self._audited)], self.rule.bar(stage)
+        scores = []
+        for number, now in enumerate(found.models):
+            before = state["scores"][number] if stage else now
+            tta = {**now.tta, "views": np.full(len(audited), stage + 1, np.int16)}
+            for name, column in tta.items() if stage else ():
+                was_answered = state["answered"].reshape(-1, *[1] * (column.ndim - 1))
+                tta[name] = np.where(was_answered, before.tta[name], column)
+            tta["all_views_prediction"] = np.where(audited, now.tta["prediction"], NOT_AUDITED)
+            scores.append(before._replace(tta=tta))
+        answered = state["answered"] | ~(found.lead <= bar)
+        changed = {
+            "total": found.total,
+            "answered": answered,
+            "scores": tuple(scores),
+            "leads": _leads(state, found, answered, bar, stage),
+            "passes": state["passes"] + passes,
+        }
+        return state | changed, answered & (~audited | (stage == len(self._order) - 1))
 
     def _probe(self, batch: Batch) -> Probed:
         """Of the first view."""
-        found = fetched(self._pass(self._begun(batch), 0))
-        return Probed(found.sound, (found.total / self._weights[0],), ((found.raw,),))
+        found = fetched(self._pass(self._begun(batch), 0)[0])
+        merged = np.asarray(self._with_ensemble(found.total / self.rule.weights[0]))
+        return Probed(found.sound, tuple(merged.swapaxes(0, 1)), found.raw)
+
+    def all_views(self, batches: Iterator[Batch]) -> np.ndarray:
+        """The finite log-probabilities, [images, views, models, classes], in source order."""
+
+        def of(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+            state, stages = self._begun(batch), range(len(self._order))
+            return batch["index"], np.stack(
+                [self._pass(state, s)[0].logs.numpy() for s in stages], 1
+            )
+
+        with ThreadPoolExecutor(self.devices.streams) as pool:
+            index, logs = concatenate(list(pool.map(of, batches)))
+        logs = logs[np.argsort(index)]
+        return np.asarray(logs[np.isfinite(logs).all((1, 2, 3))])
 
 
-def audit_sample(images: int, share: float, seed: int) -> np.ndarray:
-    """Whether each index is audited. A stream has no count of images, so its draws repeat."""
-    return np.random.default_rng(seed).random(max(images, 2**16)) < share
-
-
-def audit(rows: Rows, views: int) -> dict[str, Any]:
-    audited = rows["all_views_prediction"] != _NOT_AUDITED
-    count = int(audited.sum())
-    differing = int((rows["all_views_prediction"] != rows["prediction"])[audited].sum())
-    return {
-        "mean_views_without_audit": float(rows["views"].mean()),
-        "mean_views": float(np.where(audited, views, rows["views"]).mean()),
-        "audited": count,
-        "disagreed": differing,
-        "disagreement": differing / count if count else None,
-        "interval": statistics.share_interval(differing, count) if count else None,
-    }
+def _leads(state: Batch, found: _Stage, answered: np.ndarray, bar: float, stage: int) -> np.ndarray:
+    """The least, over the views so far, of each answer's lead and of each choice to stop."""
+    leads = state["leads"].copy()
+    if not stage:
+        leads[..., 1] = found.leads[..., 1]
+    # A wrong stop seldom changes the answer, so half the margin is enough.
+    stop = 2 * np.abs(found.lead - bar)[:, None]
+    now = np.minimum(stop, np.where(answered[:, None], found.leads[..., 0], np.inf))
+    leads[..., 0] = np.minimum(leads[..., 0], np.where(state["answered"][:, None], np.inf, now))
+    leads[~found.sound] = -1
+    return np.asarray(leads)

@@ -136,7 +136,7 @@ class Devices:
         traced = {}  # For each type of pixels.
 
         def run(batch: Batch) -> Any:
-            count, batch = len(batch["index"]), {k: v for k, v in batch.items() if k != "wanted"}
+            count = len(batch["index"])
             with tf.device("CPU:0"):
                 tensors = tf.nest.map_structure(lambda a: tf.constant(padded(a, total)), batch)
             if (kind := batch["inputs"][0].dtype) not in traced:

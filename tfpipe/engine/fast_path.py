@@ -44,13 +44,10 @@ class FastPath:
         runtimes = RuntimeChoice(scorers, self.probe, self.note)
         can_mix = any(one in way.runtime.precisions for one in offered for way in runtimes.best)
         is_second = can_mix and (self.pipeline.task.scoring.has_decisions or asked != "auto")
-        with ThreadPoolExecutor(1) as other_core:
-            # OpenVINO compiles there while XLA compiles the views here.
-            for way in (way for way in runtimes.best if way.runtime.is_converted):
-                other_core.submit(scorers.compile_ahead, way, "float32", is_second)
-                for precision in (one for one in offered if one in way.runtime.precisions):
-                    other_core.submit(scorers.compile_ahead, way, precision, False)
-            exact = runtimes.exact(is_second)
+        if are_proven := runtimes.are_proven():  # Nothing is compiled until it is needed.
+            exact = scorers.of(runtimes.best, "float32", is_second=is_second)
+        else:
+            exact = self._checked(runtimes, offered, is_second)
         runtimes.keep_conversions()
         best = runtimes.best
         names = [way.runtime.name for way in best]
@@ -63,8 +60,18 @@ class FastPath:
                     return Choice(*mixed, names)
         if is_second:
             exact = scorers.of(best, "float32")
+        if is_second and not are_proven:
             exact.probe(runtimes.few(), LEADING_VIEW)  # So that memory runs out now, if it will.
         return Choice(exact, "float32", 0.0, names)
+
+    def _checked(self, runtimes: RuntimeChoice, offered: list[str], is_second: bool) -> Scorer:
+        with ThreadPoolExecutor(1) as other_core:
+            # OpenVINO compiles there while XLA compiles the views here.
+            for way in (way for way in runtimes.best if way.runtime.is_converted):
+                other_core.submit(self.scorers.compile_ahead, way, "float32", is_second)
+                for precision in (one for one in offered if one in way.runtime.precisions):
+                    other_core.submit(self.scorers.compile_ahead, way, precision, False)
+            return runtimes.exact(is_second)
 
     def _can_be_shown_safe(self) -> bool:
         task = self.pipeline.task
@@ -93,7 +100,7 @@ class FastPath:
         if self.asked != "auto":
             return fast, precision, drift
         if not self.pipeline.task.scoring.has_decisions:
-            is_safe = checks.keeps_the_metric(self.plan, fast, exact)
+            is_safe = checks.keeps_the_metric(self.scorers.recall, fast, exact)
             return (fast, precision, drift) if is_safe else None
         margins = checks.safe_margins(self.plan, found, expected)
         return (

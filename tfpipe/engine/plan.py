@@ -5,7 +5,7 @@ import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,14 @@ from tfpipe.data.feed import Batch, Feed, canvases_of
 from tfpipe.data.host_views import Input
 from tfpipe.data.image_files import file_stamps
 from tfpipe.data.opening import open_source, sample
-from tfpipe.data.source import Source
+from tfpipe.data.source import Source, stamp
 from tfpipe.engine.prepared_model import PreparedModel, input_for, prepare_model
 from tfpipe.errors import InputError
 from tfpipe.host import nvidia_gpus
 from tfpipe.models.loading import load_models
 from tfpipe.models.model import Model
-from tfpipe.store.cache import CanvasCache
+from tfpipe.store.cache import Cache, open_cache
+from tfpipe.store.canvases import CanvasCache
 from tfpipe.store.converted_models import ConvertedModels
 from tfpipe.store.fingerprint import Fingerprint, fingerprint
 from tfpipe.store.run_folder import own_files
@@ -102,16 +103,19 @@ class Plan:
     labels: np.ndarray | None
     indices: np.ndarray  # The examples to score, sorted.
 
-    def feed(
-        self,
-        cache_dir: str | None = None,
-        note: Callable[[str], None] = print,
-        inputs: Sequence[Input] = (),
-    ) -> Feed:
+    def feed(self, cache: Cache | None = None, inputs: Sequence[Input] = ()) -> Feed:
         feed = Feed(self.source, inputs or self.pipeline.inputs, self.pipeline.seed)
-        if cache_dir and self.source.is_encoded:
-            feed.cache = CanvasCache(cache_dir, self.source, canvases_of(feed.inputs), note)
+        if cache and self.source.is_encoded:
+            feed.cache = CanvasCache(cache, self.source, canvases_of(feed.inputs))
         return feed
+
+    def sample(self, count: int, seed: int = 0) -> np.ndarray:
+        """Sorted indices. Their ids choose them, so most stay when the data gains or loses some."""
+        if len(self.indices) <= count or self.source.is_stream:
+            return self.indices[:count]
+        ids = self.source.ids_of(self.indices)
+        ranks = np.fromiter((stamp(seed, id_) for id_ in ids), np.uint64, len(ids))
+        return np.sort(self.indices[np.argpartition(ranks, count)[:count]])
 
     def batches(self, feed: Feed, indices: np.ndarray, size: int) -> Iterator[Batch]:
         """{"index", "inputs", "label"}, each label looked up by its own image's index."""
@@ -166,16 +170,20 @@ def open_models(options: EvaluateOptions, *, from_cache: bool = False) -> list[M
         "float32",
     )
     has_accelerator = run.tpu or nvidia_gpus() or tf.config.get_visible_devices("GPU")
-    if from_cache and run.cache_dir and is_usual and not has_accelerator:
-        return load_models(options.model, size, ConvertedModels(options).open)
+    # The run's own cache says if it cannot be written.
+    if (
+        from_cache
+        and is_usual
+        and not has_accelerator
+        and (cache := open_cache(run, lambda _: None))
+    ):
+        return load_models(options.model, size, ConvertedModels(options, cache).open)
     return load_models(options.model, size)
 
 
 def make_pipeline(
     options: EvaluateOptions, loaded: list[Model], source: Source | None, *, labelled: bool
 ) -> Pipeline:
-    if options.run.adaptive and len(loaded) > 1:
-        raise InputError("--adaptive takes one model at a time.")
     if options.model.ensemble and len(loaded) == 1:
         raise InputError("--ensemble needs several models.")
     policy = options.views.policy
@@ -205,11 +213,9 @@ def make_pipeline(
 
 def make_plan(options: EvaluateOptions, *, labelled: bool, is_for_scoring: bool = True) -> Plan:
     source = open_data(options.data, labelled=labelled, outputs=options.output_folders)
-    if options.run.cache_dir and not source.is_encoded:
-        raise InputError("cache_dir keeps decoded files, and this data is decoded already.")
-    loaded = open_models(
-        options, from_cache=is_for_scoring and not files.is_remote(options.run.cache_dir or "")
-    )
+    if options.run.cache_dir and source.is_stream:
+        raise InputError("cache_dir needs files or arrays, as a tf.data.Dataset has no manifest.")
+    loaded = open_models(options, from_cache=is_for_scoring)
     pipeline = make_pipeline(options, loaded, source, labelled=labelled)
     labels = pipeline.task.read_labels(source) if labelled and not source.is_stream else None
     strata = None if labels is None else pipeline.task.strata(labels)
@@ -237,7 +243,7 @@ def fingerprint_of(
         command,
         settings,
         data={flag: plan.digest() for flag, plan in plans.items()},
-        models=[runtime.digest() for runtime in runtimes],
+        models=[model.digest for model in pipeline.models],
         customs=options.custom_views,
         is_opaque=has_stream or any(runtime.is_opaque() for runtime in runtimes),
     )

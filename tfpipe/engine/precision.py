@@ -6,6 +6,7 @@ import numpy as np
 from scipy import stats
 
 from tfpipe.engine.plan import Pipeline, Plan
+from tfpipe.engine.recall import Recall
 from tfpipe.engine.scorer import Probed, Scorer
 from tfpipe.store.scores import concatenate, take
 
@@ -108,11 +109,11 @@ def _size(values: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
-def keeps_the_metric(plan: Plan, fast: Scorer, exact: Scorer) -> bool:
+def keeps_the_metric(recall: Recall, fast: Scorer, exact: Scorer) -> bool:
     """Whether a sample shows, with room to spare, that the fast path leaves the main metric."""
-    count = int(np.clip(len(plan.indices) // 16, 32, 128))
-    sample = plan.indices[:: len(plan.indices) // count][:count]
-    batches = list(plan.batches(plan.feed(), sample, fast.batch_size))
+    plan = recall.plan
+    sample = plan.sample(int(np.clip(len(plan.indices) // 16, 32, 128)))
+    batches = list(map(recall.with_digests, plan.batches(plan.feed(), sample, fast.batch_size)))
     if not batches:
         return False
     both = (concatenate(list(one.score(plan.source, iter(batches)))) for one in (fast, exact))

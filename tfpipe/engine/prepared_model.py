@@ -1,6 +1,7 @@
 """One model of a run, with the preprocessing that it needs."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from tfpipe.config.layers import ModelOptions, PreprocessingOptions
@@ -30,6 +31,10 @@ class PreparedModel:
     # Logits or probabilities. None until real outputs show which, and for outputs that are neither.
     outputs: str | None
     asked_runtime: str = "auto"
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return self.runtime.digest()
 
     @property
     def are_outputs_evident(self) -> bool:

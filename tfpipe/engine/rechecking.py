@@ -25,6 +25,13 @@ class RecheckingScorer:
         self.step, self.devices = self.fast.step, self.fast.devices
         self.batch_size = self.fast.batch_size
 
+    def for_stored_outputs(self, size: int) -> "RecheckingScorer":
+        fast, exact = (one.for_stored_outputs(size) for one in (self.fast, self.exact))
+        return RecheckingScorer(fast, exact, self.margins)
+
+    def may_be_stored(self, batch: Batch) -> np.ndarray:
+        return self.fast.may_be_stored(batch)
+
     def score(self, source: Source, batches: Iterator[Batch]) -> Iterator[Scores]:
         """Near ties wait until they fill a batch."""
         unanswered: dict[int, tuple[Batch, int]] = {}
@@ -63,6 +70,8 @@ class RecheckingScorer:
             merged, baseline = merged[:, :-1] | merged[:, -1:], baseline[:, :-1]
         if pipeline.keeps_outputs or not self.exact.scores_one_view:
             merged = merged | baseline
+        if not self.exact.scores_one_view:  # Adaptive views stop for all models at once.
+            merged[:] = merged.any(1, keepdims=True)
         return np.select([merged, baseline], [ALL_VIEWS, LEADING_VIEW], NO_VIEW)
 
     def _again(self, source: Source, images: list[tuple[Batch, Scores]]) -> Scores:
@@ -72,6 +81,7 @@ class RecheckingScorer:
         # The ensemble's scores are whole only where all of its models' are.
         wanted = [*batch["wanted"].T, (batch["wanted"] == ALL_VIEWS).all(1) * ALL_VIEWS]
         models = zip(before.models, after.models, wanted, strict=False)
+        before.shared["passes"] += after.shared["passes"]
         return Scores(before.shared, tuple(self._mended(*one) for one in models))
 
     def _mended(self, before: ModelScores, after: ModelScores, wanted: np.ndarray) -> ModelScores:

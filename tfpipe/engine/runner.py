@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Generator, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +13,16 @@ from tfpipe.data.feed import Batch
 from tfpipe.engine.devices import find_devices, true_float32
 from tfpipe.engine.loop import Clock, run_streams
 from tfpipe.engine.plan import Plan
+from tfpipe.engine.recall import Recall
 from tfpipe.engine.scorer import Scorer
+from tfpipe.engine.stopping import calibrated, sample_size
 from tfpipe.engine.warmup import Calibration, warm_up
+from tfpipe.store.cache import open_cache
 from tfpipe.store.progress import ProgressWriter, SavedProgress
 from tfpipe.store.run_folder import Note, RunFolder
 from tfpipe.store.scores import Scores, concatenate, take
+
+_LOOKED_UP_AT_ONCE = 4096
 
 
 class Runner:
@@ -26,11 +33,13 @@ class Runner:
     def __init__(self, plan: Plan, options: RunOptions, note: Note, split: str = "data") -> None:
         self.plan, self.options, self.note, self.split = plan, options, note, split
         self.unreadable: dict[int, str] = {}
+        self._cache = open_cache(options, note)
+        self._recall = Recall(self._cache, plan)
 
     def for_plan(self, plan: Plan, split: str = "data") -> "Runner":
         """Shares the compiled step."""
         twin = Runner(plan, self.options, self.note, split)
-        twin.scorer = self.scorer
+        twin.scorer, twin._recall = self.scorer, self._recall.for_plan(self._cache, plan)
         return twin
 
     def warm_up(self, precision: str | None = None) -> Calibration:
@@ -38,20 +47,79 @@ class Runner:
         devices = find_devices(self.options.tpu, self.note)
         with true_float32():
             self.scorer, calibration = warm_up(
-                self.plan, self.options, devices, self.note, precision
+                self.plan, self.options, devices, self.note, precision, self._recall
             )
         return calibration
+
+    def calibrate(self) -> float | None:
+        """How strict adaptive views must be, from all views of a sample. None to run them all."""
+        plan, options, pipeline = self.plan, self.options, self.plan.pipeline
+        count = sample_size(options.agreement)
+        if len(plan.indices) <= 2 * count and not plan.source.is_stream:
+            self.note(f"All views run, as calibrating --adaptive would take {count} of the images.")
+            return None
+        scorer = self._adaptive()
+        batches = plan.batches(plan.feed(), plan.sample(count, pipeline.seed), scorer.batch_size)
+        batches = itertools.islice(batches, -(-count // scorer.batch_size) + 1)
+        with true_float32():
+            logs = scorer.all_views(map(self._recall.with_digests, batches))[:count]
+        strictness = None
+        if len(logs) >= count / 2:
+            weights, has_ensemble = scorer.rule.weights, pipeline.has_ensemble
+            strictness = calibrated(logs, weights, options.agreement, has_ensemble=has_ensemble)
+        if strictness is None:
+            self.note(
+                f"All views run, as stopping early would keep under {options.agreement:.1%} of the "
+                "answers, or save little."
+            )
+        return strictness
+
+    def use(self, strictness: float | None) -> None:
+        if self.options.adaptive:
+            self._adaptive().rule.strictness = strictness
+
+    def _adaptive(self) -> Any:
+        return getattr(self.scorer, "fast", self.scorer)
 
     def scores(
         self, indices: np.ndarray, clock: Clock, attend: Callable[[], None]
     ) -> Generator[Scores]:
         """In no fixed order. Close the generator to stop early."""
-        plan, feed = self.plan, self.plan.feed(self.options.cache_dir, self.note)
-        has_work = len(indices) or plan.source.is_stream
-        batches = plan.batches(feed, indices, self.scorer.batch_size) if has_work else iter(())
-        with true_float32():
-            yield from _streams(plan, self.scorer, batches, clock, attend)
+        plan, feed, recall = self.plan, self.plan.feed(self._cache), self._recall
+        left = np.ones(len(indices), bool)
+        try:
+            with true_float32():
+                for scores in self._from_stored_outputs(indices, clock, attend):
+                    left[np.searchsorted(indices, scores.indices)] = False
+                    yield scores
+                if left.any() or plan.source.is_stream:
+                    batches = plan.batches(feed, indices[left], self.scorer.batch_size)
+                    batches = map(recall.with_digests, batches)
+                    yield from _streams(plan, self.scorer, batches, clock, attend)
+        finally:
+            recall.flush()
+        if self._cache:
+            self._cache.trim()
         self.unreadable |= feed.unreadable
+
+    def _from_stored_outputs(
+        self, indices: np.ndarray, clock: Clock, attend: Callable[[], None]
+    ) -> Generator[Scores]:
+        """Of the images that need no model, and so no decoding. Only the step can tell which."""
+        pipeline, recall = self.plan.pipeline, self._recall
+        likely = [np.zeros(0, np.int32)]
+        for batch in recall.without_pixels(indices, _LOOKED_UP_AT_ONCE):
+            likely.append(batch["index"][self.scorer.may_be_stored(batch)])
+            attend()
+        if not len(found := np.concatenate(likely)):
+            return
+        values = len(pipeline.models) * len(pipeline.policy.views) * pipeline.task.outputs
+        scorer = self.scorer.for_stored_outputs(int(np.clip(2**19 // values, 1, 1024)))
+        batches = recall.without_pixels(found, scorer.batch_size)
+        with contextlib.closing(_streams(self.plan, scorer, batches, clock, attend)) as results:
+            for scores in results:
+                if (is_whole := scores.shared["passes"] == 0).any():
+                    yield take(scores, is_whole)
 
     def saved(self, folder: RunFolder, known: list[str] | None = None) -> SavedProgress:
         return SavedProgress(folder.progress, known or (), self.split)
@@ -82,6 +150,7 @@ class Runner:
         def attend() -> None:
             check(clock.images)
             if writer.save_if_due():
+                self._recall.flush()
                 folder.check_still_ours()
 
         with contextlib.closing(self.scores(indices, clock, attend)) as results, writer:

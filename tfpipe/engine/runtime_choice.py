@@ -33,6 +33,11 @@ class RuntimeChoice:
         """Unproven until `exact` has run."""
         return [own[0] for own in self._left]
 
+    def are_proven(self) -> bool:
+        """By an earlier run, with nothing left to choose."""
+        is_staged, has_choice = self.scorers.devices.is_staged, any(own[1:] for own in self._left)
+        return is_staged and not has_choice and self.scorers.have_run(self.best, self.probe)
+
     def keep_conversions(self) -> None:
         for model, way in zip(self.pipeline.models, self.best, strict=True):
             if (keep := model.runtime.model.keep) and way.runtime.is_converted:
@@ -76,6 +81,7 @@ class RuntimeChoice:
         """Real images, and last two flat ones: runtimes differ in how they divide by zero."""
         count = np.clip(2**16 // self.pipeline.view_pixels, 2, 32)
         few: Batch = take(self.probe, slice(None, None, max(1, len(self.probe["index"]) // count)))
+        few.pop("digest", None)  # The cache must neither answer this check nor learn from it.
         flat = take(few, np.zeros(2, int))
         for images, real in zip(flat["inputs"], few["inputs"], strict=True):
             images[0], images[1] = real.min(), 255 if real.dtype == np.uint8 else real.max()

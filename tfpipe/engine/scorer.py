@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -11,8 +11,9 @@ import tensorflow as tf
 from tfpipe.data.feed import Batch
 from tfpipe.data.source import Source
 from tfpipe.engine.devices import Devices, fetched, is_out_of_memory
-from tfpipe.engine.stages import ALL_VIEWS, Stages
-from tfpipe.engine.step import Step, StepResult
+from tfpipe.engine.recall import StoredOutputs
+from tfpipe.engine.stages import ALL_VIEWS, ON_THE_HOST, Groups, Stages
+from tfpipe.engine.step import Step, StepResult, leading_place
 from tfpipe.errors import InputError, brief
 from tfpipe.models.runtime import Forward
 from tfpipe.store.scores import ModelScores, Scores, concatenate, take
@@ -38,7 +39,8 @@ class Scorer:
 
     def __init__(self, step: Step, devices: Devices, size: int) -> None:
         self.step, self.devices, self.size = step, devices, size
-        self._stages = Stages(self._views, self._finish, self._leading(), step.pipeline)
+        self._stages = Stages(self._views, self._finish, step.pipeline)
+        self._stored: Sequence[StoredOutputs | None] = []
         self._compile()
 
     @property
@@ -46,20 +48,50 @@ class Scorer:
         return self.size * len(self.devices.names)
 
     def with_models(
-        self, forwards: Sequence[Forward], devices: Devices | None = None, size: int | None = None
-    ) -> "Scorer":
+        self,
+        forwards: Sequence[Forward],
+        devices: Devices | None = None,
+        size: int | None = None,
+        stored: Sequence[StoredOutputs | None] = (),
+    ) -> Self:
         """Shares what is compiled already."""
         twin = copy.copy(self)
         twin.step, twin.devices = self.step.with_models(forwards), devices or self.devices
-        twin.size = size or self.size
+        twin.size, twin._stored = size or self.size, stored or [None] * len(forwards)
         twin._compile()
         return twin
 
+    def for_stored_outputs(self, size: int) -> Self:
+        """Its batches have no pixels, so they may be large."""
+        devices = Devices(self.devices.kind, is_staged=True)
+        return self.with_models(self.step.forwards, devices, size, self._stored)
+
+    def may_be_stored(self, batch: Batch) -> np.ndarray:
+        """Which images the cache has all outputs for, as far as is known before the step."""
+        found = np.full(len(batch["index"]), "digest" in batch and all(self._stored))
+        for stored, groups in zip(self._stored, self._groups(batch), strict=True):
+            if stored and found.any():
+                found &= stored.holds([view for own in groups for view in own], batch).all(0)
+        return found
+
     def _compile(self) -> None:
+        if not self.devices.is_staged:
+            self._compiled = self.devices.compiled(self._whole, self.size)
+
+    def _run(self, batch: Batch) -> tuple[Any, np.ndarray]:
+        """The step's result, and the views of each image that needed a model."""
+        groups = self._groups(batch)
         if self.devices.is_staged:
-            self._run = self._stages.around(self.step.forwards, self.size)
-        else:
-            self._run = self.devices.compiled(self._whole, self.size)
+            return self._stages.run(batch, self.size, groups, self.step.forwards, self._stored)
+        result = self._compiled({name: batch[name] for name in batch if name not in ON_THE_HOST})
+        for stored, own, raws in zip(self._stored, groups, result.raw, strict=True):
+            if not (stored and "digest" in batch):
+                continue
+            for views, raw in zip(own, raws, strict=True):
+                outputs = np.roll(raw.numpy().swapaxes(0, 1), leading_place(views), 0)
+                stored.add(views, batch, ~stored.holds(views, batch), outputs)
+        passes = sum(len(views) for own in groups for views in own)
+        return result, np.full(len(batch["index"]), passes, np.int32)
 
     def _whole(self, batch: Batch) -> Any:
         return self._finish(batch, self.step.applied(self._views(batch)))
@@ -70,8 +102,8 @@ class Scorer:
     def _finish(self, batch: Batch, outputs: list[list[tf.Tensor]]) -> Any:
         return self.step.score(batch, outputs)
 
-    def _leading(self) -> list[list[int]]:
-        return self.step.leading
+    def _groups(self, batch: Batch) -> Groups:
+        return self.step.groups
 
     def score(self, source: Source, batches: Iterator[Batch]) -> Iterator[Scores]:
         """Several threads may call this at once."""
@@ -84,8 +116,9 @@ class Scorer:
 
     def _score(self, source: Source, batches: Iterator[Batch]) -> Iterator[Scores]:
         for batch in batches:
-            result = self._run(batch)
+            result, passes = self._run(batch)
             shared: Batch = {name: batch[name] for name in ("index", "label") if name in batch}
+            shared["passes"] = passes
             if self.is_tentative:
                 sound = result.sound.numpy()[:, None, None]
                 shared["leads"] = np.where(sound, result.leads.numpy(), -1)
@@ -108,7 +141,7 @@ class Scorer:
         return ModelScores(tta, baseline, fetched(scores.bulky) | file)
 
     def whole_result(self, source: Source, batch: Batch) -> StepResult:
-        result: StepResult = fetched(self._run(batch)._replace(raw=(), leads=()))
+        result: StepResult = fetched(self._run(batch)[0]._replace(raw=(), leads=()))
         check_sound(source, batch, result.sound)
         return result
 
@@ -122,7 +155,7 @@ class Scorer:
         return found
 
     def _probe(self, batch: Batch) -> Probed:
-        result = self._run(batch)
+        result, _ = self._run(batch)
         found: Probed = fetched(Probed(result.sound, result.merged, result.raw))
         return found
 

@@ -3,6 +3,7 @@
 Between the stages the models get only the rows that matter, in calls that suit a CPU's cache.
 """
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,47 +14,77 @@ import tensorflow as tf
 from tfpipe.data.feed import Batch
 from tfpipe.engine.devices import OnDevice, padded
 from tfpipe.engine.plan import Pipeline
+from tfpipe.engine.recall import StoredOutputs
+from tfpipe.engine.step import leading_place
 from tfpipe.models.graph import traced_by_shape
 from tfpipe.models.runtime import Forward, Runtime, in_calls_of
+from tfpipe.views.steps import View
 
 # A batch's `wanted`, [images, models], may spare a model some views. Their outputs are zeros.
 NO_VIEW, LEADING_VIEW, ALL_VIEWS = range(3)
+ON_THE_HOST = ("wanted", "digest")  # Columns of a batch that no compiled function gets.
+Groups = Sequence[Sequence[Sequence[View]]]  # For each model and input size, its views.
 
 
 class Stages:
     def __init__(
-        self,
-        views: Callable[[Batch], Any],
-        finish: Callable[[Batch, Any], Any],
-        leading: list[list[int]],
-        pipeline: Pipeline,
+        self, views: Callable[[Batch], Any], finish: Callable[[Batch, Any], Any], pipeline: Pipeline
     ) -> None:
-        """`leading` is as in `Step`."""
         self._functions = [tf.function(stage, autograph=False) for stage in (views, finish)]
-        self._leading, self._models = leading, pipeline.models
+        self._models = pipeline.models
         self._traced: dict[Any, Any] = {}
         self._tracing = threading.Lock()
 
-    def around(self, forwards: Sequence[Forward], size: int) -> Callable[[Batch], Any]:
-        """As `Devices.compiled`."""
+    def run(
+        self,
+        batch: Batch,
+        size: int,
+        groups: Groups,
+        forwards: Sequence[Forward],
+        stored: Sequence[StoredOutputs | None],
+    ) -> tuple[Any, np.ndarray]:
+        """The result, as of `Devices.compiled`, and each image's views that were not stored.
 
-        def run(batch: Batch) -> Any:
-            count, rest = len(batch["index"]), {k: v for k, v in batch.items() if k != "wanted"}
-            wanted = padded(batch.get("wanted", np.full((count, len(forwards)), ALL_VIEWS)), size)
-            tensors = tf.nest.map_structure(lambda array: tf.constant(padded(array, size)), rest)
-            kind = size, batch["inputs"][0].dtype
-            outputs = [
-                [
-                    self._outputs(forwards[model], model, np.asarray(pixels), wanted[:, model], at)
-                    for pixels, at in zip(groups, self._leading[model], strict=True)
-                ]
-                for model, groups in enumerate(self._stage(0, kind, tensors))
-            ]
-            del tensors["inputs"]
-            result = self._stage(1, kind, tensors, outputs)
-            return tf.nest.map_structure(lambda part: OnDevice([part], count), result)
+        If the batch has no pixels, the outputs of those views are zeros.
+        """
+        count, rest = len(batch["index"]), {k: v for k, v in batch.items() if k not in ON_THE_HOST}
+        wanted = batch.get("wanted", np.full((count, len(forwards)), ALL_VIEWS))
+        passes, pixels = np.zeros(count, np.int32), rest.pop("inputs", None)
 
-        return run
+        def tensors(arrays: Any) -> Any:
+            return tf.nest.map_structure(lambda array: tf.constant(padded(array, size)), arrays)
+
+        @functools.cache
+        def viewed() -> Any:
+            return self._stage(0, (size, pixels[0].dtype), {**columns, "inputs": tensors(pixels)})
+
+        def outputs_of(model: int, group: int, views: Sequence[View]) -> tf.Tensor:
+            rows = np.zeros((len(views), size), bool)
+            needed, cache = rows[:, :count], stored[model] if "digest" in batch else None
+            needed[:] = wanted[:, model] == ALL_VIEWS
+            needed[leading_place(views)] = wanted[:, model] != NO_VIEW
+            shape = self._models[model].runtime.output_shape
+            outputs = np.zeros((*rows.shape, *shape), np.float32)
+            if cache:
+                cache.fill(views, batch, needed, outputs)
+            passes[:] += needed.sum(0)
+            if pixels and needed.any():
+                images = np.asarray(viewed()[model][group])
+                found = forwards[model](images if rows.all() else images[rows.ravel()])
+                if list(found.shape[1:]) != shape:  # A map, at another size than the first.
+                    outputs = np.zeros((*rows.shape, *found.shape[1:]), np.float32)
+                outputs[rows] = found
+                if cache:
+                    cache.add(views, batch, needed, outputs[:, :count])
+            return tf.constant(outputs.reshape(-1, *outputs.shape[2:]))
+
+        columns = tensors(rest)
+        outputs = [
+            [outputs_of(model, *group) for group in enumerate(own)]
+            for model, own in enumerate(groups)
+        ]
+        result = self._stage(1, size, columns, outputs)
+        return tf.nest.map_structure(lambda part: OnDevice([part], count), result), passes
 
     def _stage(self, number: int, kind: Any, *arguments: Any) -> Any:
         """A concrete function is quicker to call."""
@@ -64,19 +95,6 @@ class Stages:
                 self._traced[number, kind] = function
                 return result
         return self._traced[number, kind](*arguments)
-
-    def _outputs(
-        self, forward: Forward, model: int, pixels: np.ndarray, wanted: np.ndarray, leading: int
-    ) -> tf.Tensor:
-        rows = np.tile(wanted == ALL_VIEWS, (len(pixels) // len(wanted), 1))
-        rows[leading] = wanted != NO_VIEW
-        if rows.all():
-            return tf.constant(forward(pixels))
-        shape = (0, *self._models[model].runtime.output_shape)
-        found = forward(pixels[rows.ravel()]) if rows.any() else np.zeros(shape)
-        outputs = np.zeros((len(pixels), *found.shape[1:]), np.float32)
-        outputs[rows.ravel()] = found
-        return tf.constant(outputs)
 
 
 def on_arrays(runtime: Runtime, forward: Forward, rows: int) -> Forward:

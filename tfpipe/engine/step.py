@@ -44,12 +44,7 @@ class Step:
         self._policy = pipeline.policy
         self._scoring = pipeline.task.scoring
         self._score = tf.function(self._result, jit_compile=jit, autograph=False)
-        self._groups = [by_size(self._policy.views, m.canvas.input_size) for m in pipeline.models]
-        # For each model and input size, the place of identity among its views, or else 0.
-        self.leading = [
-            [views.index(IDENTITY) if IDENTITY in views else 0 for views in groups]
-            for groups in self._groups
-        ]
+        self.groups = [by_size(self._policy.views, m.canvas.input_size) for m in pipeline.models]
 
     def score_without_xla(self) -> None:
         self._score = tf.function(self._result, autograph=False)
@@ -90,7 +85,7 @@ class Step:
             leads.append(self._leads(results[-1][0], values, label, False))
         raw = tuple(
             tuple(self.raw(*one, batch["index"]) for one in zip(*pair, strict=True))
-            for pair in zip(everyones_outputs, self.leading, strict=True)
+            for pair in zip(everyones_outputs, self.groups, strict=True)
         )
         merged, models = zip(*results, strict=True)
         all_leads = tf.stack(leads, 1) if scoring.has_decisions else ()
@@ -110,7 +105,8 @@ class Step:
         scoring = self._scoring
         return scoring.lead(scoring.baseline(values), label) * scoring.options.temperature
 
-    def raw(self, outputs: tf.Tensor, leading: int, index: tf.Tensor) -> tf.Tensor:
+    def raw(self, outputs: tf.Tensor, views: Sequence[View], index: tf.Tensor) -> tf.Tensor:
+        leading = leading_place(views)
         values = math.prod(outputs.shape[1:])
         rows = tf.reshape(outputs, [-1, tf.size(index), values])
         if not self._scoring.has_decisions:  # A mask's are too many to keep.
@@ -135,7 +131,7 @@ class Step:
         viewer = functools.cache(functools.partial(self.viewer, batch))
         return [
             [viewer(views, model.canvas, model.normalization) for views in groups]
-            for model, groups in zip(self.pipeline.models, self._groups, strict=True)
+            for model, groups in zip(self.pipeline.models, self.groups, strict=True)
         ]
 
     def applied(self, views: list[list[tf.Tensor]]) -> list[list[tf.Tensor]]:
@@ -182,6 +178,10 @@ class Step:
             sound &= tf.abs(outputs - 0.5) <= 0.51
         each = tf.reduce_all(sound, list(range(1, outputs.shape.rank)))
         return tf.reduce_all(tf.reshape(each, [-1, tf.size(index)]), 0)
+
+
+def leading_place(views: Sequence[View]) -> int:
+    return views.index(IDENTITY) if IDENTITY in views else 0
 
 
 def plain_step(pipeline: Pipeline, precision: str | None = None) -> Step:

@@ -14,6 +14,7 @@ from tfpipe.engine.devices import MOST_VALUES, Devices, failure_kind, is_out_of_
 from tfpipe.engine.fast_path import FastPath
 from tfpipe.engine.plan import Pipeline, Plan
 from tfpipe.engine.precision import least_probe_count, probe_count
+from tfpipe.engine.recall import Recall
 from tfpipe.engine.step import Step, plain_step
 from tfpipe.engine.ways import Scorers
 from tfpipe.errors import InputError, brief
@@ -41,10 +42,16 @@ class Calibration:
 
 
 def warm_up(
-    plan: Plan, options: RunOptions, devices: Devices, note: Note, agreed: str | None = None
+    plan: Plan,
+    options: RunOptions,
+    devices: Devices,
+    note: Note,
+    agreed: str | None = None,
+    recall: Recall | None = None,
 ) -> tuple[Any, Calibration]:
     """A `Scorer`, or one that rechecks. `agreed` is the precision that other workers use."""
-    probe, pipeline = probe_of(plan, count=probe_count(plan)), plan.pipeline
+    recall, pipeline = recall or Recall(None, plan), plan.pipeline
+    probe = recall.with_digests(probe_of(plan, count=probe_count(plan)))
     runtimes = [model.runtime for model in pipeline.models]
     asks_openvino = any(model.asked_runtime == OpenVino.name for model in pipeline.models)
     if asks_openvino or not all(runtime.joins_graph for runtime in runtimes):
@@ -56,7 +63,7 @@ def warm_up(
     while True:
         try:
             settle_outputs(pipeline, probe, note)
-            path = FastPath(Scorers(plan, options, devices, size, jit), probe, note)
+            path = FastPath(Scorers(plan, options, devices, size, jit, recall), probe, note)
             scorer, precision, drift, names = path.choose(agreed)
             runtime = ", ".join(dict.fromkeys(names))
             return scorer, Calibration(runtime, precision, drift, scorer.batch_size, devices.names)
@@ -110,8 +117,7 @@ def custom_views_digest(plan: Plan, customs: Sequence[Custom]) -> str | None:
 
 def probe_of(plan: Plan, inputs: Sequence[Input] = (), count: int = 4) -> Batch:
     """The same few images whatever the batch size or worker, so that all decide alike."""
-    spread = plan.indices[:: max(1, len(plan.indices) // count)][:count]
-    feed = plan.feed(inputs=inputs)
+    spread, feed = plan.sample(count), plan.feed(inputs=inputs)
     if plan.source.is_stream:
         found = [batch for batch, _ in zip(plan.batches(feed, spread, count), [0], strict=False)]
     else:
@@ -137,6 +143,7 @@ def first_outputs(step: Step) -> Callable[[Batch], list[list[np.ndarray]]]:
     """Each model's outputs for four images. They go one by one, as more may not fit a device."""
 
     def outputs(probe: Batch) -> Any:
+        probe = {name: probe[name] for name in ("index", "inputs")}
         images = (take(probe, slice(at, at + 1)) for at in range(len(probe["index"][:4])))
         found = [step.outputs(tf.nest.map_structure(tf.constant, image)) for image in images]
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *found)

@@ -8,12 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.config.layers import RunOptions
-from tfpipe.engine.adaptive import AdaptiveScorer, audit_sample
+from tfpipe.data.feed import Batch
+from tfpipe.engine.adaptive import AdaptiveScorer
 from tfpipe.engine.devices import Devices
 from tfpipe.engine.plan import Plan
+from tfpipe.engine.recall import Recall, StoredOutputs
 from tfpipe.engine.scorer import Scorer
 from tfpipe.engine.stages import on_arrays
-from tfpipe.engine.step import Step
+from tfpipe.engine.step import Step, leading_place
+from tfpipe.engine.stopping import audit_sample
 from tfpipe.models.runtime import Forward, Runtime
 
 _GRAPH_BYTES = 2**30  # A serialised graph cannot pass 2 GB.
@@ -40,6 +43,7 @@ class Scorers:
     devices: Devices
     size: int  # Images a device.
     jit: bool
+    recall: Recall
 
     def __post_init__(self) -> None:
         self.pipeline = pipeline = self.plan.pipeline
@@ -64,7 +68,22 @@ class Scorers:
                 devices = dataclasses.replace(devices, whole_step_xla=False)
             # In a whole batch, float32 would need several times the run's memory.
             size = -(-size // 16) if is_second else size
-        return self._blank.with_models(forwards, devices, size)
+        return self._blank.with_models(forwards, devices, size, self._stored(ways, precision))
+
+    def have_run(self, ways: Sequence[Way], batch: Batch) -> bool:
+        """Whether the cache has their float32 outputs for these images, so that they have worked."""
+        views = self.pipeline.policy.views
+        views = views[leading_place(views) :][:1]
+        stored = self._stored(ways, "float32")
+        return all(one and "digest" in batch and one.holds(views, batch).all() for one in stored)
+
+    def _stored(self, ways: Sequence[Way], precision: str) -> list[StoredOutputs | None]:
+        return [
+            self.recall.outputs(
+                number, self.devices.kind, way.runtime.name, way.precision(precision)
+            )
+            for number, way in enumerate(ways)
+        ]
 
     def _forward(self, way: Way, precision: str, is_second: bool) -> Forward:
         devices, runtime = self.devices, way.runtime

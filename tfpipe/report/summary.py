@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe import __version__
-from tfpipe.engine.adaptive import audit
 from tfpipe.engine.plan import Plan
+from tfpipe.engine.stopping import audit
 from tfpipe.store.results import FORMAT_VERSION
 from tfpipe.store.scores import Scores
 from tfpipe.tasks.metrics import Metrics

@@ -1,137 +1,77 @@
-"""Decoded canvases on a local disk, in immutable files that any number of runs may share.
-
-The folder's name covers every setting that changes a pixel, and each canvas is filed under its
-image's stamp, with a checksum. Labels are not stored, so none can be stale.
-"""
+"""The folder of `--cache_dir`: immutable files that any number of runs may share, with no lock."""
 
 import contextlib
-import itertools
-import math
+import os
 import re
+import threading
 import time
-import uuid
-import zlib
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-import tensorflow as tf
-
 from tfpipe import files
-from tfpipe.data.canvas import Canvas
-from tfpipe.data.source import Source, in_chunks, untraced
+from tfpipe.config.layers import RunOptions
 from tfpipe.errors import InputError, brief
-from tfpipe.store.fingerprint import digest_of
 from tfpipe.store.output_folder import OutputFolder
 
-# Version 1 had no checksums, so its files cannot be trusted. They are in other folders.
-_FORMAT_VERSION = 2
-_FILE_BYTES = 64 * 2**20
-_FILE_NAME = re.compile(r"[0-9]+-[0-9a-f]{32}\.npy")
+_ENTRY = re.compile(r"(canvases|outputs|digests|models)[-0-9a-f]*-v[0-9]+/[-0-9a-f]+\.(npy|zip)")
+# For each byte, a canvas saves far less time than the rest, so it counts as this much older.
+_CANVAS_AGEING = 100
 
 
-class CanvasCache:
-    def __init__(
-        self,
-        directory: str,
-        source: Source,
-        canvases: Sequence[Canvas],
-        note: Callable[[str], None],
-    ) -> None:
-        if files.is_remote(directory):
+class Cache:
+    def __init__(self, path: str, gigabytes: float, note: Callable[[str], None]) -> None:
+        if files.is_remote(path):
             raise InputError("--cache_dir must be a local or mounted folder.")
-        key = digest_of(_FORMAT_VERSION, source.root, list(canvases), source.ignore_exif)
-        self._folder = Path(directory, f"{key[:16]}-v{_FORMAT_VERSION}")
-        self._files = OutputFolder(str(self._folder), "cache")
-        self._source = source
-        self._shapes = [canvas.shape for canvas in canvases]
-        self._sizes = [math.prod(shape) for shape in self._shapes]
-        self._record = np.dtype(
-            [("pixels", "u1", (sum(self._sizes),)), ("stamp", "<u8"), ("checksum", "<u4")]
-        )
-        self._note = note
-        self._pending: list[np.ndarray] = []
-        self._writable = True
+        self.path, self.note, self.limit = Path(path), note, gigabytes * 1e9
+        self._folders: dict[Path, OutputFolder] = {}
+        self._writing = threading.Lock()
+        self.is_writable = True
 
-    def announce(self, count: int) -> None:
-        megabytes = count * self._record.itemsize / 1e6
-        self._note(f"Caching {count:,} images in {self._folder} takes {megabytes:,.1f} MB.")
+    def write(self, path: Path, fill: Callable[[Path], object]) -> None:
+        """`fill` writes the file at the path that it is given. A failure only ends the writing."""
+        with self._writing:
+            if not self.is_writable:
+                return
+            try:
+                with self._folder(path.parent).staging() as stage:
+                    fill(stage / path.name)
+                # So that it is never taken for a class, even once it is emptied.
+                (self.path / ".tfpipe-cache").touch()
+            except (OSError, InputError) as error:
+                self.is_writable = False
+                self.note(f"The run goes on without adding to the cache: {brief(error)}")
+        self.trim()
 
-    def read(self, indices: np.ndarray) -> tf.data.Dataset | None:
-        """{"index", "canvases"} for those of the indices that are stored; None if none is."""
-        stored = []
-        # The newest first, so that a canvas that was damaged gives way to its replacement.
-        for path in sorted(self._folder.glob("*.npy"), reverse=True):
-            with contextlib.suppress(Exception):  # NumPy raises many types on a damaged header.
-                records = np.load(path, mmap_mode="r") if _FILE_NAME.fullmatch(path.name) else None
-                if records is not None and (records.dtype, records.ndim) == (self._record, 1):
-                    stored.append((path, records.offset, np.array(records["stamp"])))
-        if not any(len(stamps) for *_, stamps in stored):
-            return None
-        wanted = self._source.stamps
-        stamps = np.concatenate([stamps for *_, stamps in stored])
-        starts = np.cumsum([0, *(len(stamps) for *_, stamps in stored)])
-        order = np.argsort(stamps, kind="stable")
-        place = order[np.searchsorted(stamps, wanted, sorter=order).clip(max=len(order) - 1)]
-        found = indices[stamps[place[indices]] == wanted[indices]]
-        if not len(found):
-            return None
+    def mark_used(self, path: Path) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(path)
 
-        def fetch(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            """Read, not mapped, and a run of neighbours at a time: that is the least copying."""
-            places, content = place[chunk], np.zeros((len(chunk), size), np.uint8)
-            numbers = np.searchsorted(starts, places, side="right") - 1
-            breaks = np.flatnonzero((np.diff(places) != 1) | (np.diff(numbers) != 0)) + 1
-            for first, end in itertools.pairwise([0, *breaks, len(chunk)]):
-                path, offset, _ = stored[numbers[first]]
-                with open(path, "rb") as file:
-                    file.seek(offset + (places[first] - starts[numbers[first]]) * size)
-                    file.readinto(content[first:end].data)
-            records = content.view(self._record)[:, 0]
-            is_whole = records["checksum"] == _checksums(wanted[chunk], records["pixels"])
-            return (chunk, content) if is_whole.all() else (chunk[is_whole], content[is_whole])
+    def trim(self) -> None:
+        """Removes the files that were unused for longest, until the rest are within the limit."""
+        entries, now = [], time.time()
+        for path in self.path.glob("*/*"):
+            if found := _ENTRY.fullmatch(f"{path.parent.name}/{path.name}"):
+                with contextlib.suppress(OSError):
+                    status = path.stat()
+                    ageing = _CANVAS_AGEING if found[1] == "canvases" else 1
+                    entries.append(
+                        ((abs(now - status.st_mtime) + 1) * ageing, status.st_size, path)
+                    )
+        total, unwanted = 0, defaultdict(list)
+        for _, size, path in sorted(entries):
+            if total + size > self.limit:
+                unwanted[path.parent].append(path.name)
+            else:
+                total += size
+        with self._writing:
+            for folder, names in unwanted.items():
+                with contextlib.suppress(OSError):  # Another user's, or gone already.
+                    self._folder(folder).remove(names)
 
-        def unpack(element: dict[str, tf.Tensor]) -> dict[str, object]:
-            parts = tf.split(element["item"][: sum(self._sizes)], self._sizes)
-            return {
-                "index": element["index"],
-                "canvases": tuple(map(tf.reshape, parts, self._shapes)),
-            }
-
-        size = self._record.itemsize
-        in_file_order = found[np.argsort(place[found])]
-        spec = tf.TensorSpec([size], tf.uint8)
-        elements = in_chunks(in_file_order, fetch, spec, max(1, 2**22 // size), in_flight=2)
-        # What a file deleted meanwhile held is then decoded like any other missing image.
-        return elements.ignore_errors().map(untraced(unpack))
-
-    def add(self, index: np.ndarray, canvases: Sequence[np.ndarray]) -> None:
-        if not self._writable:
-            return
-        records = np.empty(len(index), self._record)
-        records["stamp"] = self._source.stamps[index]
-        records["pixels"] = np.concatenate([c.reshape(len(index), -1) for c in canvases], 1)
-        records["checksum"] = _checksums(records["stamp"], records["pixels"])
-        # A file that was swapped after it was listed has other pixels than its stamp's.
-        self._pending.append(records[self._source.is_unchanged(index)])
-        if len(self._pending) * records.nbytes >= _FILE_BYTES:
-            self.flush()
-
-    def flush(self) -> None:
-        pending, self._pending = self._pending, []
-        if not pending:
-            return
-        try:
-            with self._files.staging() as stage:
-                np.save(stage / f"{time.time_ns()}-{uuid.uuid4().hex}.npy", np.concatenate(pending))
-            # So that it is never taken for a class, even once it is emptied.
-            self._folder.with_name(".tfpipe-cache").touch()
-        except (OSError, InputError) as error:
-            self._writable = False
-            self._note(f"The run goes on without adding to the cache: {brief(error)}")
+    def _folder(self, path: Path) -> OutputFolder:
+        return self._folders.setdefault(path, OutputFolder(str(path), "cache"))
 
 
-def _checksums(stamps: np.ndarray, pixels: np.ndarray) -> list[int]:
-    """They cover the stamp too, so that one image's pixels cannot pass for another's."""
-    pairs = zip(stamps.tolist(), pixels, strict=True)
-    return [zlib.crc32(row, zlib.crc32(stamp.to_bytes(8))) for stamp, row in pairs]
+def open_cache(options: RunOptions, note: Callable[[str], None]) -> Cache | None:
+    return Cache(options.cache_dir, options.cache_limit, note) if options.cache_dir else None

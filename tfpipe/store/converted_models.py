@@ -11,51 +11,41 @@ import json
 import os
 import zipfile
 from collections.abc import Callable
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from tfpipe import __version__, files
+from tfpipe import files
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.config.model_names import is_address, is_builder
 from tfpipe.data.class_names import OwnNames
-from tfpipe.errors import InputError
 from tfpipe.models.hub.repository import open_repository
 from tfpipe.models.model import Model
 from tfpipe.models.preprocessing import Normalization
 from tfpipe.models.runtime import Runtime
 from tfpipe.models.runtimes import openvino
-from tfpipe.store.fingerprint import digest_of
-from tfpipe.store.output_folder import OutputFolder
+from tfpipe.store.cache import Cache
+from tfpipe.store.fingerprint import digest_of, software
 
 _FORMAT_VERSION = 1  # Raise it with any change to how models are loaded or converted.
-_LIBRARIES = (
-    "tensorflow",
-    "keras",
-    "keras-hub",
-    "tf-keras",
-    "openvino",
-    "torch",
-    "timm",
-    "transformers",
-)
 
 
 @dataclasses.dataclass
 class ConvertedModels:
     options: EvaluateOptions
+    cache: Cache
 
     @property
     def _folder(self) -> Path:
-        return Path(str(self.options.run.cache_dir), f"models-v{_FORMAT_VERSION}")
+        return self.cache.path / f"models-v{_FORMAT_VERSION}"
 
     def open(self, given: Any, weights: str | None, load: Callable[[], Model]) -> Model:
         """The stored model; or else the one that `load` gives, which can then be stored."""
         if not (name := self._name(given, weights)):
             return load()
         with contextlib.suppress(OSError, zipfile.BadZipFile, EOFError, KeyError, ValueError):
+            self.cache.mark_used(self._folder / name)
             return _read(self._folder / name, weights or given)
         model = load()
         if is_address(given) or name == self._name(given, weights):
@@ -76,7 +66,7 @@ class ConvertedModels:
         each = (tuple(p.step for p in v.placed() if p.is_size) for v in options.views.policy.views)
         sizes = list(dict.fromkeys(each))
         asked = options.model.output_name, options.model.runtime, options.preprocessing.image_size
-        key = digest_of(__version__, list(map(_version, _LIBRARIES)), stamps, asked, sizes)
+        key = digest_of(software(), stamps, asked, sizes)
         return f"{key[:32]}.zip" if all(stamps) else None
 
     def _write(self, name: str, source: Runtime, converted: Any) -> None:
@@ -100,17 +90,15 @@ class ConvertedModels:
             "sizes": source.sizes,
             "output_shape": source.output_shape,
         }
-        # The run needs no cache, and the canvases' own note says if it cannot be written.
-        with contextlib.suppress(OSError, InputError):
-            with (
-                OutputFolder(str(self._folder), "cache").staging() as stage,
-                zipfile.ZipFile(stage / name, "w") as archive,
-            ):
+
+        def fill(path: Path) -> None:
+            with zipfile.ZipFile(path, "w") as archive:
                 archive.writestr("facts.json", json.dumps(facts))
                 for number, size in enumerate(source.sizes):
                     for suffix, content in zip(("xml", "bin"), converted.saved(size), strict=True):
                         archive.writestr(f"{number}.{suffix}", content)
-            self._folder.with_name(".tfpipe-cache").touch()
+
+        self.cache.write(self._folder / name, fill)
 
     def _knows_size(self, model: Model) -> bool:
         """Else it is the data's."""
@@ -153,7 +141,3 @@ def _stamps(path: str) -> list[Any]:
         return []
     found = sorted(Path(path).rglob("*")) if os.path.isdir(path) else [Path(path)]
     return [(os.path.abspath(one), files.version(str(one))) for one in found if one.is_file()]
-
-
-def _version(library: str) -> str | None:
-    return next((one.version for one in metadata.distributions(name=library)), None)

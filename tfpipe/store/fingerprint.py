@@ -1,15 +1,21 @@
 """What makes two runs the same, for every command."""
 
 import dataclasses
+import functools
 import hashlib
 import uuid
 from collections.abc import Mapping, Sequence
+from importlib import metadata
 from typing import Any
 
 from tfpipe import __version__, imports
 from tfpipe.errors import InputError
 from tfpipe.views.steps import Custom
 
+_LIBRARIES = (
+    *("tensorflow", "keras", "keras-hub", "tf-keras", "torch", "timm", "transformers"),
+    *("openvino", "onnxruntime", "ai-edge-litert", "pillow"),
+)
 _DIFFERENCES = {
     "data": "other data than the chief. Copies of a file differ in their times: read from one "
     "file system, or copy what `tfpipe pack` writes",
@@ -67,3 +73,10 @@ def check_same_work(chief: Mapping[str, str], own: Mapping[str, str], who: str) 
 
 def digest_of(*facts: Any) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+@functools.cache
+def software() -> list[str | None]:
+    """The versions of all that may change what a model gives."""
+    found = (metadata.distributions(name=library) for library in _LIBRARIES)
+    return [__version__, *(next((one.version for one in each), None) for each in found)]

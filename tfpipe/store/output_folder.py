@@ -115,6 +115,17 @@ class OutputFolder:
                     files.remove(self.file(name), up_to=self.path)
         self.remove_drafts()
 
+    def remove(self, names: Collection[str]) -> None:
+        """Those that are still as they were written, and the records that list nothing else."""
+        recorded, records = self._recorded()
+        ours = {name for name in names if self._content_if_ours(name, recorded)}
+        for name in ours:
+            files.remove(self.file(name), up_to=self.path)
+        for path in map(self.file, records):
+            with contextlib.suppress(TypeError, KeyError):  # Damaged.
+                if ours.issuperset(files.read_json(path)["files"]):
+                    files.remove(path, up_to=self.path)
+
     def remove_drafts(self) -> None:
         """Those of a process that was killed while it wrote."""
         for name in _hidden(self.path, "draft", self._kind):

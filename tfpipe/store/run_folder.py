@@ -49,10 +49,12 @@ class Claim:
     command: str | None = None
     precision: str | None = None
     custom_views: str | None = None  # Their `behaviour_digest`.
+    strictness: float | None = None  # Of adaptive views.
 
     @property
     def progress_name(self) -> str:
-        views = f"_{digest_of(self.custom_views)[:16]}" if self.custom_views else ""
+        settled = self.custom_views, self.strictness
+        views = f"_{digest_of(settled)[:16]}" if any(settled) else ""
         return f"{self.fingerprint[:16]}-{self.precision}{views}-v{_FORMAT_VERSION}"
 
 
@@ -80,9 +82,13 @@ class RunFolder:
     def progress(self) -> str:
         return self._files.file(f"parts/{self.claim.progress_name}")
 
-    def settle(self, precision: str, custom_views: str | None) -> None:
+    def settle(
+        self, precision: str, custom_views: str | None, strictness: float | None = None
+    ) -> None:
         """Completes the claim with what only the warm-up can tell."""
-        self.claim = dataclasses.replace(self.claim, precision=precision, custom_views=custom_views)
+        self.claim = Claim(
+            self.claim.fingerprint, self.claim.command, precision, custom_views, strictness
+        )
 
     def holder(self) -> Claim | None:
         """The run that has the folder. Raises if `run.json` is not tfpipe's."""

@@ -22,6 +22,7 @@ from tfpipe.engine.warmup import custom_views_digest, warm_up
 from tfpipe.errors import InputError
 from tfpipe.report.progress import Reporter
 from tfpipe.report.summary import versions
+from tfpipe.store.cache import open_cache
 from tfpipe.store.checkpoints import Checkpoints
 from tfpipe.store.results import FORMAT_VERSION, Results
 from tfpipe.store.run_folder import open_run_folder
@@ -131,7 +132,7 @@ class TrainingJob:
     def training(self) -> Iterator[ScoreSplit]:
         """Scores the weights that the trainer has at the time."""
         for split in self.splits.values():
-            split.hold(self.options.run.cache_dir, self.reporter)
+            split.hold(open_cache(self.options.run, self.reporter.note), self.reporter)
         self.leaks = find_leaks(
             [self.splits[flag] for flag in self._trained_on],
             [split for flag, split in self.splits.items() if flag not in self._trained_on],

@@ -15,6 +15,7 @@ from tfpipe.data.host_views import Input
 from tfpipe.engine.plan import Plan
 from tfpipe.errors import InputError
 from tfpipe.report.progress import Reporter
+from tfpipe.store.cache import Cache
 
 _DECODED_AT_ONCE = 256
 
@@ -62,12 +63,12 @@ class Split:
             name = self.plan.source.ids[index]
             raise InputError(f"No image of --{self.flag} is readable. {name}: {reason}.")
 
-    def hold(self, cache_dir: str | None, reporter: Reporter) -> None:
+    def hold(self, cache: Cache | None, reporter: Reporter) -> None:
         plan = self.plan
         inputs = list(dict.fromkeys([self._plain, *plan.pipeline.inputs]))
         dtype = plan.source.image_spec.dtype.as_numpy_dtype
         held = {one: on_disk((len(plan.indices), *one.canvas.shape), dtype) for one in inputs}
-        feed = plan.feed(cache_dir, reporter.note, inputs)
+        feed = plan.feed(cache, inputs)
         with reporter.progress(len(plan.indices), f"images of --{self.flag}") as advance:
             for batch in feed.batches(plan.indices, _DECODED_AT_ONCE):
                 rows = np.searchsorted(plan.indices, batch["index"])

@@ -30,6 +30,16 @@ class RecordSource(Source):
     image_key: str = _IMAGE_KEYS[0]
     compression: str = ""
 
+    def __post_init__(self) -> None:
+        self._versions = list(map(files.version, self.shards))
+
+    def is_unchanged(self, indices: np.ndarray) -> np.ndarray:
+        shard_of = np.searchsorted(np.cumsum(self.counts), indices, side="right")
+        changed = [
+            n for n in set(shard_of.tolist()) if files.version(self.shards[n]) != self._versions[n]
+        ]
+        return ~np.isin(shard_of, changed)
+
     def read(self, indices: np.ndarray) -> tf.data.Dataset:
         """Opens only the shards that hold the indices, and reads no further than the last."""
         starts = np.cumsum([0, *self.counts])

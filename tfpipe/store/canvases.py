@@ -1,0 +1,58 @@
+"""Decoded canvases in the cache, under their images' stamps. No label is stored, or can be stale."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfpipe.data.canvas import Canvas
+from tfpipe.data.source import Source, in_chunks, untraced
+from tfpipe.store.cache import Cache
+from tfpipe.store.shelf import ABSENT, NO_KEY, Shelf
+
+
+class CanvasCache:
+    def __init__(self, cache: Cache, source: Source, canvases: Sequence[Canvas]) -> None:
+        self._cache, self._source = cache, source
+        self._shapes = [canvas.shape for canvas in canvases]
+        self._sizes = [math.prod(shape) for shape in self._shapes]
+        facts = source.root, list(canvases), source.ignore_exif
+        self._shelf = Shelf(cache, "canvases", facts, sum(self._sizes))
+
+    def announce(self, count: int) -> None:
+        megabytes = count * self._shelf.record_bytes / 1e6
+        self._cache.note(
+            f"Caching {count:,} images in {self._cache.path} takes {megabytes:,.1f} MB."
+        )
+
+    def read(self, indices: np.ndarray) -> tf.data.Dataset | None:
+        """{"index", "canvases"} for those of the indices that are stored; None if none is."""
+        places = self._shelf.find(self._source.stamps[indices])
+        in_file_order = indices[np.argsort(places)[np.sum(places == ABSENT) :]]
+        if not len(in_file_order):
+            return None
+
+        def fetch(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            positions, rows = self._shelf.read(self._source.stamps[chunk])
+            return chunk[positions], rows
+
+        def unpack(element: dict[str, tf.Tensor]) -> dict[str, object]:
+            parts = tf.split(element["item"], self._sizes)
+            return {
+                "index": element["index"],
+                "canvases": tuple(map(tf.reshape, parts, self._shapes)),
+            }
+
+        size = sum(self._sizes)
+        spec = tf.TensorSpec([size], tf.uint8)
+        elements = in_chunks(in_file_order, fetch, spec, max(1, 2**22 // size), in_flight=2)
+        return elements.map(untraced(unpack))
+
+    def add(self, index: np.ndarray, canvases: Sequence[np.ndarray]) -> None:
+        # A file that was swapped after it was listed has other pixels than its stamp's.
+        keys = np.where(self._source.is_unchanged(index), self._source.stamps[index], NO_KEY)
+        self._shelf.add(keys, np.concatenate([c.reshape(len(index), -1) for c in canvases], 1))
+
+    def flush(self) -> None:
+        self._shelf.flush()
