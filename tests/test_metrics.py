@@ -158,3 +158,26 @@ def test_means_are_compared_by_a_paired_t_test():
     expected, found = stats.ttest_rel(first, second), statistics.compare_means(first, second)
     assert found["p_value"] == pytest.approx(expected.pvalue)
     assert found["interval"] == pytest.approx(list(expected.confidence_interval()))
+
+
+@pytest.mark.parametrize(("count", "total"), [(0, 1), (1, 1), (3, 10), (8719, 10000)])
+def test_a_share_has_wilsons_interval(count, total):
+    expected = stats.binomtest(count, total).proportion_ci(method="wilson")
+    assert statistics.share_interval(count, total) == pytest.approx(list(expected))
+
+
+@pytest.mark.parametrize(
+    ("terms_of", "metric"),
+    [
+        (statistics.auc_terms, reference.roc_auc_score),
+        (statistics.average_precision_terms, reference.average_precision_score),
+    ],
+)
+def test_a_rank_metrics_terms_follow_its_derivative_with_ties(terms_of, metric):
+    generator = np.random.default_rng(0)
+    actual = generator.random(30) < 0.4
+    scores = (generator.normal(size=30) + actual).round()
+    value, terms = metric(actual, scores), terms_of(actual, scores)
+    nudged = np.array([metric(actual, scores, sample_weight=1 + 1e-6 * one) for one in np.eye(30)])
+    assert terms.mean() == pytest.approx(value)
+    np.testing.assert_allclose(terms, value + 30 * (nudged - value) / 1e-6, atol=1e-5)

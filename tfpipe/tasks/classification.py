@@ -1,25 +1,20 @@
 """One class an image. A model with one output is a sigmoid over two classes."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
-from sklearn.metrics import roc_auc_score
 
 from tfpipe.data import labels
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
 from tfpipe.tasks.figures import Confusions, Curves, Figure, Series
-from tfpipe.tasks.metrics import Metrics, Values
+from tfpipe.tasks.metrics.classification import calibration, confusion_cells
 from tfpipe.tasks.presentation import Presentation, Rankings
+from tfpipe.tasks.samples import Samples
 from tfpipe.tasks.scoring import Scoring, Tensors
-from tfpipe.tasks.statistics import ratio
 from tfpipe.tasks.task import Rows, Task
 from tfpipe.views.policy import Policy
 
-CALIBRATION_BINS = 15
-_DENSE_CONFUSION_CLASSES = 100
 _MASKED = -1e4  # A log-probability whose exponential is zero, but whose mean is still finite.
 _LEAST_PROBABILITY = float(np.finfo(np.float32).eps)  # Where scikit-learn's log loss clips.
 
@@ -58,71 +53,6 @@ class _Scoring(Scoring):
         return tf.equal(tf.argmax(values, -1, tf.int32), label)
 
 
-class _Metrics(Metrics):
-    headline = compared = "top1"
-
-    def __call__(self, rows: Rows) -> Values:
-        total = len(rows["label"])
-        right, actual, predicted = self._counts(rows)
-        top1 = right.sum() / total
-        by_chance = actual @ predicted / total**2
-        spreads = (1 - actual @ actual / total**2) * (1 - predicted @ predicted / total**2)
-        _, hits, confidence = _calibration(rows)
-        metrics = {
-            "top1": top1,
-            "top5": rows["top5"].mean(),
-            "balanced_accuracy": ratio(right, actual)[actual > 0].mean(),
-            "macro_f1": ratio(2 * right, actual + predicted)[actual + predicted > 0].mean(),
-            "kappa": ratio(top1 - by_chance, 1 - by_chance),
-            "mcc": ratio(top1 - by_chance, np.sqrt(spreads)),
-            "nll": rows["nll"].mean(dtype=np.float64),
-            "brier": rows["brier"].mean(dtype=np.float64),
-            "ece": np.abs(hits - confidence).sum() / total,
-        }
-        if self.task.outputs == 2:
-            metrics["auc"] = roc_auc_score(rows["label"], rows["odds"]) if actual.all() else None
-        if self.options.ordered_classes:
-            metrics["quadratic_kappa"] = _quadratic_kappa(rows["label"], rows["prediction"])
-        return {name: None if value is None else float(value) for name, value in metrics.items()}
-
-    def details(self, rows: Rows) -> dict[str, Any]:
-        right, actual, predicted = self._counts(rows)
-        seen = np.flatnonzero(actual + predicted)
-        total = len(rows["label"])
-        details: dict[str, Any] = {
-            "chance": float(actual @ predicted / total**2),
-            "per_class": [
-                {
-                    "class": name,
-                    "examples": int(actual[at]),
-                    "recall": right[at] / actual[at] if actual[at] else None,
-                    "precision": right[at] / predicted[at] if predicted[at] else None,
-                    "f1": 2 * right[at] / (actual[at] + predicted[at]),
-                }
-                for at, name in zip(seen, self.task.named(seen).tolist(), strict=True)
-            ],
-        }
-        if self.task.outputs <= _DENSE_CONFUSION_CLASSES:
-            cells = np.bincount(_pairs(rows, self.task.outputs), minlength=self.task.outputs**2)
-            details["confusion_matrix"] = cells.reshape(self.task.outputs, -1).tolist()
-        return details
-
-    def per_image_score(self, rows: Rows) -> np.ndarray:
-        return np.asarray(rows["prediction"] == rows["label"])
-
-    def _counts(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each class: its images answered rightly, its images, and its answers."""
-        right, actual, predicted = (
-            np.bincount(classes, minlength=self.task.outputs).astype(np.float64)
-            for classes in (
-                rows["label"][self.per_image_score(rows)],
-                rows["label"],
-                rows["prediction"],
-            )
-        )
-        return right, actual, predicted
-
-
 class _Presentation(Presentation):
     errors_title = "Confusion and calibration"
     table_names = ("confusion",)
@@ -140,7 +70,7 @@ class _Presentation(Presentation):
         return columns
 
     def tables(self, rows: Rows) -> list[Rows]:
-        pairs, counts = np.unique(_pairs(rows, self.task.outputs), return_counts=True)
+        pairs, counts = np.unique(confusion_cells(rows, self.task.outputs), return_counts=True)
         label, prediction = map(self.task.named, np.divmod(pairs, self.task.outputs))
         return [{"label": label, "prediction": prediction, "count": counts}]
 
@@ -158,7 +88,7 @@ class _Presentation(Presentation):
         for name, own in (
             {"TTA": rows, "single view": baseline} if baseline else {"": rows}
         ).items():
-            counts, hits, confidence = _calibration(own)
+            (counts,), (hits,), (confidence,) = calibration(own, Samples(len(own["label"])))
             # The accuracy of a handful of images is mostly noise.
             kept = counts >= min(5, counts.max())
             lines.append(Series(name, confidence[kept] / counts[kept], hits[kept] / counts[kept]))
@@ -181,7 +111,7 @@ class _Presentation(Presentation):
 
 
 class Classification(Task):
-    PARTS = _Scoring, _Metrics, _Presentation
+    PARTS = _Scoring, _Presentation
     present: np.ndarray | None = None  # The classes that --restrict_classes leaves.
 
     def _count_outputs(self, shape: list[int]) -> int:
@@ -209,23 +139,3 @@ class Classification(Task):
 
 
 TASK = Classification
-
-
-def _pairs(rows: Rows, classes: int) -> np.ndarray:
-    return np.asarray(rows["label"].astype(np.int64) * classes + rows["prediction"])
-
-
-def _calibration(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For equal bins of confidence: the images, the right answers, and the summed confidence."""
-    bins = np.ceil(rows["confidence"] * CALIBRATION_BINS).clip(1, CALIBRATION_BINS).astype(int) - 1
-    counts, hits, confidence = (
-        np.bincount(bins, weights, CALIBRATION_BINS)
-        for weights in (None, rows["prediction"] == rows["label"], rows["confidence"])
-    )
-    return counts, hits, confidence
-
-
-def _quadratic_kappa(label: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-    observed = np.square(label.astype(np.float64) - prediction).mean()
-    by_chance = label.var() + prediction.var() + (label.mean() - prediction.mean()) ** 2
-    return ratio(by_chance - observed, by_chance)

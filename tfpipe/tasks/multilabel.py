@@ -1,19 +1,15 @@
 """Any number of labels an image. Each is merged as its own choice between no and yes."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
-from sklearn.metrics import average_precision_score
 
 from tfpipe.data import labels
 from tfpipe.data.source import TEXT, Source
 from tfpipe.tasks.figures import Figure
 from tfpipe.tasks.merge import TINY
-from tfpipe.tasks.metrics import Metrics, Values
+from tfpipe.tasks.metrics.multilabel import wrong_labels
 from tfpipe.tasks.presentation import Presentation, Rankings, by_confidence, by_error
 from tfpipe.tasks.scoring import Scoring, Tensors, yes_or_no
-from tfpipe.tasks.statistics import ratio, ratio_shares
 from tfpipe.tasks.task import Rows, Task
 
 
@@ -36,59 +32,11 @@ class _Scoring(Scoring):
         }
 
 
-class _Metrics(Metrics):
-    headline = "mean_average_precision"
-    compared = "micro_f1"
-
-    def __call__(self, rows: Rows) -> Values:
-        right, actual, predicted = self._counts(rows)
-        precisions = [value for value in self._average_precisions(rows) if value is not None]
-        return {
-            "mean_average_precision": float(np.mean(precisions)) if precisions else None,
-            "micro_f1": float(ratio(2 * right.sum(), actual.sum() + predicted.sum())),
-            "macro_f1": float(ratio(2 * right, actual + predicted).mean()),
-            "exact_match": float((rows["prediction"] == rows["label"]).all(1).mean()),
-        }
-
-    def details(self, rows: Rows) -> dict[str, Any]:
-        names = self.task.names.tolist()
-        columns = zip(names, *self._counts(rows), self._average_precisions(rows), strict=True)
-        return {
-            "per_class": [
-                {
-                    "class": name,
-                    "examples": int(actual),
-                    "true_positives": int(right),
-                    "false_positives": int(predicted - right),
-                    "false_negatives": int(actual - right),
-                    "f1": float(ratio(2 * right, actual + predicted)),
-                    "average_precision": precision,
-                }
-                for name, right, actual, predicted, precision in columns
-            ]
-        }
-
-    def per_image_score(self, rows: Rows) -> np.ndarray:
-        right, actual, predicted = self._counts(rows, axis=1)
-        return ratio_shares(2 * right[:, None], (actual + predicted)[:, None])
-
-    def _counts(self, rows: Rows, axis: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        actual, predicted = rows["label"] > 0, rows["prediction"]
-        return (actual & predicted).sum(axis), actual.sum(axis), predicted.sum(axis)
-
-    def _average_precisions(self, rows: Rows) -> list[float | None]:
-        """None for a label that no image has."""
-        return [
-            float(average_precision_score(actual, scores)) if actual.any() else None
-            for actual, scores in zip(rows["label"].T, rows["probability"].T, strict=True)
-        ]
-
-
 class _Presentation(Presentation):
     def predictions(self, rows: Rows) -> Rows:
         names = self.task.names.astype(str)
         lists = {
-            column: np.array(["|".join(names[row > 0]) for row in rows[column]], TEXT)
+            column: np.array(self.task.pairing.in_words(rows, column), TEXT)
             for column in ("label", "prediction")
             if column in rows
         }
@@ -99,10 +47,7 @@ class _Presentation(Presentation):
         return ", ".join(map(str, self.task.named(chosen))) or "no label"
 
     def mistakes(self, rows: Rows, baseline: Rows | None) -> Rankings:
-        def wrong(own: Rows) -> np.ndarray:
-            return np.asarray((own["prediction"] != (own["label"] > 0)).sum(1))
-
-        return by_error("Most labels wrong", wrong, rows, baseline)
+        return by_error("Most labels wrong", wrong_labels, rows, baseline)
 
     def answers(self, rows: Rows) -> list[Figure]:
         return [self._most_frequent(rows["prediction"].sum(0))]
@@ -112,7 +57,7 @@ class _Presentation(Presentation):
 
 
 class Multilabel(Task):
-    PARTS = _Scoring, _Metrics, _Presentation
+    PARTS = _Scoring, _Presentation
 
     def read_labels(self, source: Source) -> np.ndarray:
         encoded, self.class_names = labels.label_sets(

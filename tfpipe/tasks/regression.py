@@ -9,7 +9,6 @@ from tfpipe.data import labels
 from tfpipe.data.source import Source
 from tfpipe.tasks.figures import Curves, Figure, Histogram, Series
 from tfpipe.tasks.merge import OF_VALUES, weighted_mean
-from tfpipe.tasks.metrics import Metrics, Values
 from tfpipe.tasks.presentation import Presentation, Rankings, by_error
 from tfpipe.tasks.scoring import Scoring, Tensors
 from tfpipe.tasks.task import Rows, Task
@@ -48,25 +47,6 @@ class _Scoring(Scoring):
 
     def score_each_view(self, values: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         return -tf.reduce_mean(tf.abs(values - label), -1)
-
-
-class _Metrics(Metrics):
-    headline = compared = "mae"
-    lower_is_better = True
-
-    def __call__(self, rows: Rows) -> Values:
-        error = rows["error"].astype(np.float64)
-        squared = np.square(error).mean(0)
-        variance = rows["label"].var(0, dtype=np.float64)
-        return {
-            "mae": float(error.mean()),
-            "rmse": float(np.sqrt(squared).mean()),
-            "r2": float((1 - squared / variance).mean()) if variance.all() else None,
-            "within_tolerance": float((error <= self.options.tolerance).mean()),
-        }
-
-    def per_image_score(self, rows: Rows) -> np.ndarray:
-        return np.asarray(-rows["error"].mean(1, dtype=np.float64))
 
 
 class _Presentation(Presentation):
@@ -119,7 +99,7 @@ class _Presentation(Presentation):
 
 
 class Regression(Task):
-    PARTS = _Scoring, _Metrics, _Presentation
+    PARTS = _Scoring, _Presentation
 
     def read_labels(self, source: Source) -> np.ndarray:
         return labels.targets(source, self.outputs)

@@ -15,10 +15,10 @@ from tfpipe.data.labels import only_column
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
 from tfpipe.tasks.merge import TINY
-from tfpipe.tasks.metrics import Metrics, Values
+from tfpipe.tasks.metrics.segmentation import image_iou
 from tfpipe.tasks.presentation import Presentation, Rankings, by_error
 from tfpipe.tasks.scoring import Scoring, Tensors
-from tfpipe.tasks.statistics import ratio, ratio_shares
+from tfpipe.tasks.statistics import ratio
 from tfpipe.tasks.task import Rows, Task
 from tfpipe.views import geometry
 from tfpipe.views.geometry import Matrix, Size
@@ -96,48 +96,14 @@ class _Scoring(Scoring):
         ]
 
 
-class _Metrics(Metrics):
-    headline = compared = "mean_iou"
-
-    def __call__(self, rows: Rows) -> Values:
-        right, actual, predicted = _totals(rows)
-        seen = actual + predicted > 0
-        if not seen.any():
-            return dict.fromkeys(["mean_iou", "mean_dice", "pixel_accuracy"])
-        return {
-            "mean_iou": float(ratio(right, actual + predicted - right)[seen].mean()),
-            "mean_dice": float(ratio(2 * right, actual + predicted)[seen].mean()),
-            "pixel_accuracy": float(right.sum() / actual.sum()),
-        }
-
-    def details(self, rows: Rows) -> dict[str, Any]:
-        names = self.task.names.tolist()
-        return {
-            "per_class": [
-                {
-                    "class": name,
-                    "pixels": int(actual),
-                    "iou": float(right / (actual + predicted - right)),
-                    "dice": float(2 * right / (actual + predicted)),
-                }
-                for name, right, actual, predicted in zip(names, *_totals(rows), strict=True)
-                if actual + predicted
-            ]
-        }
-
-    def per_image_score(self, rows: Rows) -> np.ndarray:
-        return ratio_shares(rows["right"], rows["actual"] + rows["predicted"] - rows["right"])
-
-
 class _Presentation(Presentation):
     gallery_size = 3
 
     def predictions(self, rows: Rows) -> Rows:
         if "right" not in rows:
             return {"confidence": rows["confidence"]}
-        union = rows["actual"] + rows["predicted"] - rows["right"]
         return {
-            "mean_iou": ratio(ratio(rows["right"], union).sum(1), (union > 0).sum(1)),
+            "mean_iou": image_iou(rows),
             "pixel_accuracy": ratio(rows["right"].sum(1), rows["actual"].sum(1)),
             "confidence": rows["confidence"],
         }
@@ -151,7 +117,7 @@ class _Presentation(Presentation):
     def in_words(self, row: Rows) -> tuple[str | None, str]:
         if "right" not in row:
             return None, f"confidence ({row['confidence'][0]:.2f})"
-        return None, f"IoU {self.predictions(row)['mean_iou'][0]:.4g}"
+        return None, f"IoU {image_iou(row)[0]:.4g}"
 
     def overlays(self, row: Rows, source: Source) -> dict[str, np.ndarray]:
         mask = _true_mask(source, row["index"][0])
@@ -161,11 +127,11 @@ class _Presentation(Presentation):
         return known | {"predicted, coarsely": row["sketch"][0]}
 
     def mistakes(self, rows: Rows, baseline: Rows | None) -> Rankings:
-        return by_error("Lowest IoU", lambda r: 1 - self.predictions(r)["mean_iou"], rows, baseline)
+        return by_error("Lowest IoU", lambda r: 1 - image_iou(r), rows, baseline)
 
 
 class Segmentation(Task):
-    PARTS = _Scoring, _Metrics, _Presentation
+    PARTS = _Scoring, _Presentation
 
     def _count_outputs(self, shape: list[int]) -> int:
         if len(shape) != 3 and not (len(shape) == 2 and shape[0] > shape[1]):
@@ -256,10 +222,6 @@ def _sketch(classes: np.ndarray) -> np.ndarray:
         (2 * np.arange(_SKETCH_SIDE) + 1) * side // (2 * _SKETCH_SIDE) for side in classes.shape
     )
     return classes[np.ix_(*picks)].astype(np.uint8)
-
-
-def _totals(rows: Rows) -> list[np.ndarray]:
-    return [rows[name].sum(0, dtype=np.int64) for name in ("right", "actual", "predicted")]
 
 
 def _is_flattening(arguments: dict[str, Any]) -> bool:

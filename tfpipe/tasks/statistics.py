@@ -1,17 +1,29 @@
-"""Intervals and tests, all two-sided at 95%, over images drawn independently."""
+"""Intervals and tests, all two-sided at 95%, over images drawn independently.
+
+They are written out, as importing `scipy.stats` or scikit-learn takes longer than all of `compare`.
+"""
 
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 Z = 1.959963984540054
 
 
 def share_interval(count: int, total: int) -> list[float]:
     """Wilson's."""
-    interval = stats.binomtest(count, total).proportion_ci(method="wilson")
-    return [float(interval.low), float(interval.high)]
+    centre, width = count + Z**2 / 2, total + Z**2
+    half = Z * (count * (total - count) / total + Z**2 / 4) ** 0.5
+    low, high = float(centre - half) / width, float(centre + half) / width
+    return [low if count else 0.0, high if count < total else 1.0]
+
+
+def percentile_interval(resampled: np.ndarray) -> list[float] | None:
+    """None if a value is too often not defined."""
+    defined = resampled[np.isfinite(resampled)]
+    is_enough = len(defined) >= 0.95 * len(resampled)
+    return np.quantile(defined, [0.025, 0.975]).round(14).tolist() if is_enough else None
 
 
 def mean_interval(values: np.ndarray) -> list[float] | None:
@@ -39,7 +51,7 @@ def compare_hits(hits: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
     return {
         "gain": (fixed - broken) / len(hits),
         "interval": [max(float(centre - half), -1.0), min(float(centre + half), 1.0)],
-        "p_value": float(stats.binomtest(fixed, fixed + broken).pvalue) if fixed + broken else 1.0,
+        "p_value": min(2 * float(special.bdtr(min(fixed, broken), fixed + broken, 0.5)), 1.0),
         "fixed": fixed,
         "broken": broken,
     }
@@ -56,10 +68,11 @@ def _t_test(values: np.ndarray) -> tuple[list[float] | None, float]:
     if len(values) < 2:
         return None, 1.0
     mean = float(values.mean())
-    if np.ptp(values) <= 1e-12 * max(1, abs(mean)):  # SciPy gives NaN, or tests the rounding.
+    if np.ptp(values) <= 1e-12 * max(1, abs(mean)):  # Or the rounding would be tested.
         return [mean, mean], float(abs(mean) <= 1e-12)
-    test = stats.ttest_1samp(values, 0)
-    return list(map(float, test.confidence_interval())), float(test.pvalue)
+    freedom, error = len(values) - 1, float(values.std(ddof=1)) / len(values) ** 0.5
+    half = float(special.stdtrit(freedom, 0.975)) * error
+    return [mean - half, mean + half], 2 * float(special.stdtr(freedom, -abs(mean) / error))
 
 
 def ratio(numerator: Any, denominator: Any) -> np.ndarray:
@@ -79,3 +92,33 @@ def ratio_shares(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray
         return np.zeros(len(numerators))
     ratios = top.sum(0) / bottom.sum(0)
     return np.asarray((ratios + (top - ratios * bottom) / bottom.mean(0)).mean(1))
+
+
+def auc_terms(actual: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """As `ratio_shares`, for the area under the ROC curve: DeLong's terms. NaN for one class."""
+    if actual.all() or not actual.any():
+        return np.full(len(actual), np.nan)
+    ranks, positives, everyone = _ranked(actual, scores)
+    above, other_above = ((x.cumsum() - x / 2) / x.sum() for x in (positives, everyone - positives))
+    outranked = np.where(actual, 1 - other_above[ranks], above[ranks])
+    auc, share = outranked[actual].mean(), actual.mean()
+    return np.asarray(auc + (outranked - auc) / np.where(actual, share, 1 - share))
+
+
+def average_precision_terms(actual: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Likewise: each image's term follows the derivative by its weight. Needs a positive."""
+    ranks, positives, everyone = _ranked(actual, scores)
+    reached = everyone.cumsum()
+    precision = positives.cumsum() / reached
+    average = (positives * precision).sum() / positives.sum()
+    # An image counts in the precision of every positive at its own rank or below.
+    pull = positives / reached
+    raised, lowered = (x[::-1].cumsum()[::-1] for x in (pull, pull * precision))
+    change = actual * (precision - average + raised)[ranks] - lowered[ranks]
+    return np.asarray(average + change / actual.mean())
+
+
+def _ranked(actual: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each image's rank, from the highest score, and each rank's positives and images."""
+    _, ranks, everyone = np.unique(-scores, return_inverse=True, return_counts=True)
+    return ranks, np.bincount(ranks, actual), everyone

@@ -1,8 +1,10 @@
-"""The Task seam. A task reads labels, and has three parts: scoring, metrics and presentation.
+"""The Task seam. A task reads labels, and has four parts: scoring, metrics, pairing, presentation.
 
 The device scores each image on its own. The host adds those scores up in source order, so neither
 batch size, device count nor a resume can change a total.
 """
+
+from __future__ import annotations
 
 import abc
 import dataclasses
@@ -16,35 +18,54 @@ import numpy as np
 
 from tfpipe.config.tasks import TaskOptions
 from tfpipe.data import imagenet
-from tfpipe.data.canvas import Canvas
 from tfpipe.data.class_names import OwnNames, loose, read_class_names, short_names
-from tfpipe.data.source import Source
 from tfpipe.errors import InputError
 from tfpipe.views.policy import Policy
 
 if TYPE_CHECKING:
+    from tfpipe.data.canvas import Canvas
+    from tfpipe.data.source import Source
     from tfpipe.tasks.metrics import Metrics
+    from tfpipe.tasks.pairing import Pairing
     from tfpipe.tasks.presentation import Presentation
     from tfpipe.tasks.scoring import Scoring
 
 Rows = dict[str, np.ndarray]  # Columns, each with one row an image.
 
 
-class Task(abc.ABC):
-    PARTS: ClassVar[tuple[type["Scoring"], type["Metrics"], type["Presentation"]]]
+class TaskSpec:
+    """As much of a task as finished scores need. It does not import TensorFlow."""
+
+    def __init__(self, options: TaskOptions, outputs: int, class_names: list[str] | None) -> None:
+        self.options: Any = options
+        self.outputs = outputs
+        self.class_names = class_names
+        metrics, pairing = importlib.import_module(f"tfpipe.tasks.metrics.{options.name}").PARTS
+        self.metrics: Metrics = metrics(self)
+        self.pairing: Pairing = pairing(self)
+
+    def named(self, classes: np.ndarray) -> np.ndarray:
+        return classes if self.class_names is None else _shown(tuple(self.class_names))[classes]
+
+    @property
+    def names(self) -> np.ndarray:
+        return self.named(np.arange(self.outputs))
+
+
+class Task(TaskSpec, abc.ABC):
+    PARTS: ClassVar[tuple[type[Scoring], type[Presentation]]]
 
     def __init__(
         self, options: TaskOptions, output_shape: list[int], own_names: list[str] | None = None
     ) -> None:
-        self.options: Any = options
+        super().__init__(options, 0, None)
         self.outputs = self._count_outputs(output_shape)
-        scoring, metrics, presentation = self.PARTS
+        scoring, presentation = self.PARTS
         self.own_names: OwnNames | None = None
         if own_names and len(own_names) == self.outputs and scoring.has_probabilities:
             self.own_names = own_names if isinstance(own_names, OwnNames) else OwnNames(own_names)
         self.class_names = read_class_names(options.class_names, self.outputs) or self.own_names
-        self.scoring, self.metrics = scoring(self), metrics(self)
-        self.presentation = presentation(self)
+        self.scoring, self.presentation = scoring(self), presentation(self)
 
     def _count_outputs(self, shape: list[int]) -> int:
         if math.prod(shape) != max(shape):
@@ -54,7 +75,7 @@ class Task(abc.ABC):
             )
         return max(shape)
 
-    def check(self, policy: Policy, canvas: Canvas, *, has_manifest_labels: bool) -> None:  # noqa: B027
+    def check(self, policy: Policy, canvas: Canvas, *, has_manifest_labels: bool) -> None:
         """Refuses views, preprocessing or data that the task cannot score."""
 
     @abc.abstractmethod
@@ -72,13 +93,6 @@ class Task(abc.ABC):
     def strata(self, encoded: np.ndarray) -> np.ndarray | None:
         """Classes that a sample should keep in proportion."""
         return None
-
-    def named(self, classes: np.ndarray) -> np.ndarray:
-        return classes if self.class_names is None else _shown(tuple(self.class_names))[classes]
-
-    @property
-    def names(self) -> np.ndarray:
-        return self.named(np.arange(self.outputs))
 
 
 @dataclasses.dataclass(eq=False)

@@ -1,14 +1,20 @@
-"""A task's part on the host: from every image's scores to metrics, intervals and comparisons."""
+"""A task's part on the host: from every image's scores to metrics, intervals and comparisons.
+
+`compare` must start quickly, so this package imports neither TensorFlow nor scikit-learn.
+"""
 
 import abc
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from tfpipe.data.source import Column
 from tfpipe.tasks import statistics
+from tfpipe.tasks.samples import Samples
 from tfpipe.tasks.task import Rows, TaskPart
+
+if TYPE_CHECKING:
+    from tfpipe.data.source import Column
 
 Values = dict[str, float | None]
 
@@ -16,10 +22,16 @@ Values = dict[str, float | None]
 class Metrics(TaskPart, abc.ABC):
     headline: ClassVar[str]  # The metric that ranks models.
     compared: ClassVar[str]  # The metric that `per_image_score` stands for.
-    lower_is_better: ClassVar[bool] = False
+    lower_is_better: ClassVar[bool] = False  # For those two.
+    losses: ClassVar[tuple[str, ...]] = ()  # Every metric that is better when lower.
+
+    def __call__(self, rows: Rows) -> Values:
+        found = self.of_samples(rows, Samples(len(next(iter(rows.values())))))
+        return {name: plain(values[0]) for name, values in found.items()}
 
     @abc.abstractmethod
-    def __call__(self, rows: Rows) -> Values: ...
+    def of_samples(self, rows: Rows, samples: Samples) -> Rows:
+        """The metrics whose columns `rows` has, for each sample. NaN where one is not defined."""
 
     @abc.abstractmethod
     def per_image_score(self, rows: Rows) -> np.ndarray:
@@ -44,7 +56,7 @@ class Metrics(TaskPart, abc.ABC):
         value = values[self.headline] or 0.0
         return value if self.lower_is_better else -value
 
-    def by_group(self, groups: Mapping[str, Column], rows: Rows) -> dict[str, Any]:
+    def by_group(self, groups: Mapping[str, "Column"], rows: Rows) -> dict[str, Any]:
         """For each column, its groups' metrics, with the worst first."""
         found = {}
         for name, column in groups.items():
@@ -61,3 +73,7 @@ class Metrics(TaskPart, abc.ABC):
             ]
             found[name] = sorted(entries, key=lambda entry: -self.rank(entry["metrics"]))
         return found
+
+
+def plain(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)

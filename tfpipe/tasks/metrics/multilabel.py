@@ -1,0 +1,105 @@
+"""The metrics of any number of labels an image."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfpipe.data.spreadsheet import from_text
+from tfpipe.tasks.metrics import Metrics
+from tfpipe.tasks.pairing import Cells, Pairing
+from tfpipe.tasks.samples import Samples
+from tfpipe.tasks.statistics import average_precision_terms, ratio, ratio_shares
+from tfpipe.tasks.task import Rows
+
+
+class _Metrics(Metrics):
+    headline = "mean_average_precision"
+    compared = "micro_f1"
+
+    def of_samples(self, rows: Rows, samples: Samples) -> Rows:
+        right, actual, predicted = map(samples.sum, _outcomes(rows))
+        occurring = np.count_nonzero(actual[0])
+        precision = sum(one for one in _precision_terms(rows) if one is not None)
+        mean = precision / occurring if occurring else np.full(len(rows["label"]), np.nan)
+        return {
+            "mean_average_precision": samples.mean(np.asarray(mean)),
+            "micro_f1": ratio(2 * right.sum(1), (actual + predicted).sum(1)),
+            "macro_f1": ratio(2 * right, actual + predicted).mean(1),
+            "exact_match": samples.mean(wrong_labels(rows) == 0),
+        }
+
+    def details(self, rows: Rows) -> dict[str, Any]:
+        counts = (one.sum(0) for one in _outcomes(rows))
+        columns = zip(self.task.names.tolist(), *counts, _precision_terms(rows), strict=True)
+        return {
+            "per_class": [
+                {
+                    "class": name,
+                    "examples": int(actual),
+                    "true_positives": int(right),
+                    "false_positives": int(predicted - right),
+                    "false_negatives": int(actual - right),
+                    "f1": float(ratio(2 * right, actual + predicted)),
+                    "average_precision": None if terms is None else float(terms.mean()),
+                }
+                for name, right, actual, predicted, terms in columns
+            ]
+        }
+
+    def per_image_score(self, rows: Rows) -> np.ndarray:
+        return _f1_terms(*(one.sum(1) for one in _outcomes(rows)))
+
+
+class _Pairing(Pairing):
+    columns = ("label", "prediction", "probability")
+    class_metric = "f1"
+
+    def from_table(self, cells: Cells) -> tuple[Rows, int]:
+        places = {name[2:]: at for at, name in enumerate(n for n in cells if n.startswith("p_"))}
+        rows = {"probability": np.array([cells[f"p_{name}"] for name in places], np.float32).T}
+        for column in cells.keys() & {"label", "prediction"}:
+            rows[column] = np.zeros(rows["probability"].shape, bool)
+            for row, cell in zip(rows[column], cells[column], strict=True):
+                row[[places[name] for name in from_text(cell).split("|") if name]] = True
+        return rows, len(places)
+
+    def terms(self, rows: Rows) -> Rows:
+        return {
+            "micro_f1": self.task.metrics.per_image_score(rows),
+            "exact_match": wrong_labels(rows) == 0,
+        }
+
+    def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
+        for right, actual, predicted in zip(*(x.T.copy() for x in _outcomes(rows)), strict=True):
+            yield np.count_nonzero(actual), _f1_terms(right, actual * 1.0, predicted)
+
+    def errors(self, rows: Rows) -> np.ndarray:
+        return wrong_labels(rows)
+
+    def in_words(self, rows: Rows, column: str) -> list[str]:
+        names = self.task.names.astype(str).astype(object)
+        return ["|".join(names[row]) for row in rows[column] > 0]
+
+
+PARTS = _Metrics, _Pairing
+
+
+def wrong_labels(rows: Rows) -> np.ndarray:
+    return np.asarray((rows["prediction"] != (rows["label"] > 0)).sum(1))
+
+
+def _outcomes(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Whether each label is rightly set, is there, and is set."""
+    actual, predicted = rows["label"] > 0, rows["prediction"]
+    return actual & predicted, actual, predicted
+
+
+def _f1_terms(right: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    return ratio_shares(2 * right[:, None], (actual + predicted)[:, None])
+
+
+def _precision_terms(rows: Rows) -> Iterator[np.ndarray | None]:
+    """None for a label that no image has."""
+    for actual, scores in zip((rows["label"] > 0).T.copy(), rows["probability"].T, strict=True):
+        yield average_precision_terms(actual, scores) if actual.any() else None
