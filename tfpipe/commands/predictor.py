@@ -14,7 +14,7 @@ from tfpipe.commands.serving import answer, serving_pipeline
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.config.layers import DataOptions
 from tfpipe.data.decode import as_rgb, decode_with_pillow
-from tfpipe.data.exif import upright_image
+from tfpipe.data.orientation import upright_image
 from tfpipe.engine.devices import find_devices, true_float32
 from tfpipe.engine.plan import Plan, open_data
 from tfpipe.engine.scorer import Scorer

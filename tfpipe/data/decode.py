@@ -6,12 +6,12 @@ fails on everything else, which then goes to Pillow.
 
 import functools
 import io
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image, UnidentifiedImageError
 
-from tfpipe.data import exif
+from tfpipe.data.orientation import upright_image
 from tfpipe.errors import recorded_warnings
 
 MAX_PIXELS = 170_000_000
@@ -19,28 +19,31 @@ MAX_PIXELS = 170_000_000
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"mif1", b"msf1")
 
 
-def decode_in_graph(content: tf.Tensor, *, ignore_exif: bool) -> tf.Tensor:
+def decode_in_graph(content: Any, *, ignore_exif: bool) -> Any:
+    import tensorflow as tf  # Late, since `compare` uses the rest of this module.
+
+    from tfpipe.data import exif
+
     upright = True if ignore_exif else ~exif.may_be_turned(content)
+
+    def only_if(condition: tf.Tensor) -> tf.Tensor:
+        """The content, or a failure. Unlike an assertion it logs nothing and needs no branch."""
+        return tf.reshape(content, tf.ones([1], tf.int32) * tf.cast(condition, tf.int32))[0]
 
     def jpeg() -> tf.Tensor:
         height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(content, tf.int64))
         ordinary = (height * width <= MAX_PIXELS) & (channels < 4) & upright
         # `decode_image` would take the fast DCT, which differs from Pillow's.
-        return tf.io.decode_jpeg(_only_if(ordinary, content), 3, dct_method="INTEGER_ACCURATE")
+        return tf.io.decode_jpeg(only_if(ordinary), 3, dct_method="INTEGER_ACCURATE")
 
     def png() -> tf.Tensor:
         header = tf.io.decode_raw(tf.strings.substr(content, 12, 16), tf.int32, little_endian=False)
         tag, width, height, kind = tf.unstack(tf.cast(header, tf.int64), 4)
         is_png = tag == int.from_bytes(b"IHDR")
         ordinary = is_png & (height * width <= MAX_PIXELS) & (kind // 2**24 == 8) & upright
-        return tf.io.decode_png(_only_if(ordinary, content), 3)
+        return tf.io.decode_png(only_if(ordinary), 3)
 
     return tf.cond(tf.strings.substr(content, 0, 2) == b"\xff\xd8", jpeg, png)
-
-
-def _only_if(condition: tf.Tensor, content: tf.Tensor) -> tf.Tensor:
-    """Fails unless `condition` holds. Unlike an assertion it logs nothing and needs no branch."""
-    return tf.reshape(content, tf.ones([1], tf.int32) * tf.cast(condition, tf.int32))[0]
 
 
 def open_image(content: bytes, *, ignore_exif: bool, side: int | None = None) -> Image.Image:
@@ -65,7 +68,7 @@ def open_image(content: bytes, *, ignore_exif: bool, side: int | None = None) ->
         raise ValueError("not an image of a known kind" if content else "empty file") from None
     except Exception as error:  # Pillow's plugins raise many types on a damaged file.
         raise ValueError(f"damaged image: {error}") from None
-    return image if ignore_exif else exif.upright_image(image)
+    return image if ignore_exif else upright_image(image)
 
 
 def _opened(content: bytes) -> Image.Image:

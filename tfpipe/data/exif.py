@@ -1,13 +1,9 @@
-"""EXIF orientation: for Pillow, and in TensorFlow operations for an export, which has no Pillow."""
+"""EXIF orientation in TensorFlow operations. An export has no Pillow to do it."""
 
 import tensorflow as tf
-from PIL import ExifTags, Image
 
-from tfpipe.errors import recorded_warnings
+from tfpipe.data.orientation import COLUMNS_REVERSED, ORIENTATION_TAG, ROWS_REVERSED, TRANSPOSED
 
-_ORIENTATION_TAG = ExifTags.Base.Orientation.value
-# The orientations that are undone by a transpose, and then by reversing the rows and the columns.
-_TRANSPOSED, _ROWS_REVERSED, _COLUMNS_REVERSED = (5, 6, 7, 8), (3, 4, 7, 8), (2, 3, 6, 7)
 # An entry, in either byte order, with an orientation from 2 to 8. In RE2, \C is any byte.
 _TURNED = (
     r"\C*(\x01\x12\x00\x03\x00\x00\x00\x01\x00[\x02-\x08]"
@@ -23,24 +19,6 @@ def may_be_turned(content: tf.Tensor) -> tf.Tensor:
     return tf.strings.regex_full_match(content, _TURNED)
 
 
-def upright_image(image: Image.Image) -> Image.Image:
-    """`ImageOps.exif_transpose` also rewrites the other tags, and fails on a camera's odd ones."""
-    try:
-        with recorded_warnings():
-            code = image.getexif().get(_ORIENTATION_TAG)
-    except Exception:  # Damaged metadata leaves the pixels good.
-        return image
-    turned = image
-    for codes, turn in (
-        (_TRANSPOSED, Image.Transpose.TRANSPOSE),
-        (_ROWS_REVERSED, Image.Transpose.FLIP_TOP_BOTTOM),
-        (_COLUMNS_REVERSED, Image.Transpose.FLIP_LEFT_RIGHT),
-    ):
-        turned = turned.transpose(turn) if code in codes else turned
-    turned.format = image.format
-    return turned
-
-
 def upright(image: tf.Tensor, content: tf.Tensor) -> tf.Tensor:
     """`image` is [height, width, channels], decoded from the JPEG or PNG `content`."""
     code = _orientation(content)
@@ -48,8 +26,8 @@ def upright(image: tf.Tensor, content: tf.Tensor) -> tf.Tensor:
     def is_one_of(codes: tuple[int, ...]) -> tf.Tensor:
         return tf.reduce_any(tf.equal(code, codes))
 
-    image = tf.cond(is_one_of(_TRANSPOSED), lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
-    axes = tf.where([is_one_of(_ROWS_REVERSED), is_one_of(_COLUMNS_REVERSED)])[:, 0]
+    image = tf.cond(is_one_of(TRANSPOSED), lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
+    axes = tf.where([is_one_of(ROWS_REVERSED), is_one_of(COLUMNS_REVERSED)])[:, 0]
     return tf.ensure_shape(tf.reverse(image, axes), [None, None, 3])
 
 
@@ -70,5 +48,5 @@ def _orientation(content: tf.Tensor) -> tf.Tensor:
     entries = directory + 2 + 12 * tf.range(short(directory))
     is_long = is_big_endian & (short(entries + 2) == 4)
     values = short(entries + 8 + 2 * tf.cast(is_long, tf.int32))
-    is_orientation = (short(entries) == _ORIENTATION_TAG) & (short(2) == 42)
+    is_orientation = (short(entries) == ORIENTATION_TAG) & (short(2) == 42)
     return tf.reduce_sum(tf.where(is_orientation, values, 0))

@@ -11,6 +11,7 @@ import hashlib
 import os
 import re
 import shutil
+import sys
 import tempfile
 import uuid
 from collections import defaultdict
@@ -18,8 +19,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
-
-import tensorflow as tf
 
 from tfpipe import files
 from tfpipe.errors import InputError, brief
@@ -87,7 +86,7 @@ class OutputFolder:
                 stage.mkdir(parents=True)
                 yield stage
                 self._publish(stage, last)
-            except (OSError, tf.errors.OpError) as error:
+            except _write_errors() as error:
                 reason = getattr(error, "strerror", None) or brief(error)
                 name = str(getattr(error, "filename", None) or "").partition(".draft/")[2]
                 raise OSError(
@@ -267,6 +266,12 @@ def _read_records(folder: str, kind: str | None) -> tuple[dict[str, set[Any]], l
 def _hidden(folder: str, ending: str, kind: str | None) -> list[str]:
     found = (_RECORD.fullmatch(name) for name, _ in files.entries(folder))
     return [one[0] for one in found if one and one[2] == ending and kind in (None, one[1])]
+
+
+def _write_errors() -> tuple[type[Exception], ...]:
+    """TensorFlow has its own, but a command that does without it must not load it for that."""
+    tf = sys.modules.get("tensorflow")
+    return (OSError, tf.errors.OpError) if tf else (OSError,)
 
 
 def _is_there(path: str) -> bool:

@@ -1,4 +1,7 @@
-"""What release 0.1.0 left unsaid in its folders: which files it wrote, and a run's options."""
+"""What release 0.1.0 left unsaid in its folders: which files it wrote, and a run's options.
+
+What needs TensorFlow is imported late, since `compare` reads these folders without it.
+"""
 
 import contextlib
 import csv
@@ -7,12 +10,9 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
 from tfpipe import files
 from tfpipe.config.flagfile import of_one_model
 from tfpipe.config.options import split_list
-from tfpipe.data.masks import mask_name
 from tfpipe.data.spreadsheet import from_text
 from tfpipe.errors import InputError
 
@@ -80,6 +80,8 @@ def _of_an_evaluation(folder: str, results: dict[str, Any]) -> Iterator[str]:
     own = [*_OUTPUTS, *["labels.npy"] * is_labelled] if "save_outputs" in options else []
     own = [f"outputs/{name}" for name in own]
     if results["task"] == "segmentation" and ("save_masks" in options or not is_labelled):
+        from tfpipe.data.masks import mask_name
+
         own += map(mask_name, _first_column(files.join(folder, "predictions.csv")))
     yield from tables
     # Each of several models has a folder, whose table lists the same images as the run's.
@@ -110,6 +112,8 @@ def _of_a_pack(folder: str) -> Iterator[str]:
 
 
 def _of_an_export(folder: str) -> Iterator[str]:
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
     try:
         (graph,) = SavedModel.FromString(files.read(f"{folder}/saved_model.pb")).meta_graphs
     except Exception:  # Protobuf's own.
