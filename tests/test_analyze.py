@@ -285,9 +285,9 @@ def test_one_of_several_models_gets_its_own_flagfile(pets, tmp_path):
     with pytest.raises(InputError, match="one model at a time"):
         tfpipe.analyze(**options)
     tfpipe.evaluate(**options, save_outputs=True, output_dir="both")
-    with pytest.raises(InputError, match=r"--run=.*both/models/0-"):
+    with pytest.raises(InputError, match=r"--run=.*both/models/model\.keras"):
         tfpipe.analyze(run="both")
-    found = keywords(tfpipe.analyze(run=next(Path("both/models").glob("1-*"))))
+    found = keywords(tfpipe.analyze(run="both/models/other.keras"))
     assert found["model"] == str(tmp_path / "other.keras")
     assert "limit" not in found
 

@@ -135,7 +135,7 @@ def test_several_models_are_ranked_with_their_ensemble_and_outputs(pets):
     assert results.metrics["top1"] == max(top1.values())
     gap = results.models[-1]["against_best"]["gain"]
     assert gap == pytest.approx(min(top1.values()) - max(top1.values()))
-    saved = Path("out/models/1-b.keras/outputs")
+    saved = Path("out/models/b.keras/outputs")
     np.testing.assert_allclose(np.exp(np.load(saved / "values.npy")), views["b.keras"], atol=1e-5)
     assert json.loads((saved / "ids.json").read_text()) == pets.ids
 

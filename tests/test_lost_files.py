@@ -23,7 +23,7 @@ from tfpipe.errors import InputError
 # A file that each command writes.
 WRITES = {
     "evaluate": "outputs/values.npy",
-    "two models": "models/1-m.keras-2/predictions.csv",
+    "two models": "models/m.keras-2/predictions.csv",
     "masks": "masks/a/0000.png.png",
     "analyze": "searched/1.flags",
     "label": "pseudo_labels.csv",

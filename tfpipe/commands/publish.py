@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ import numpy as np
 
 from tfpipe.config.flagfile import as_flagfile, of_one_model
 from tfpipe.data.source import TEXT
-from tfpipe.engine.plan import ENSEMBLE, Pipeline, Plan
+from tfpipe.engine.plan import Pipeline, Plan
 from tfpipe.report import evaluation
 from tfpipe.report.progress import Reporter
 from tfpipe.report.summary import summarize
 from tfpipe.store import view_outputs
+from tfpipe.store.image_scores import SCORES, ImageScores, write_scores
 from tfpipe.store.progress import SavedProgress
 from tfpipe.store.run_folder import RunFolder, safe_name
 from tfpipe.store.tables import write_table
@@ -32,7 +34,7 @@ def file_names(plan: Plan) -> Iterator[str]:
     pipeline, shown = plan.pipeline, plan.pipeline.task.presentation
     yield "unreadable.csv"
     for folder in dict.fromkeys(["", *_model_folders(pipeline)]):
-        yield from (folder + name for name in _table_names(pipeline))
+        yield from (folder + name for name in [*_table_names(pipeline), SCORES])
     for folder in _model_folders(pipeline):
         yield from (folder + name for name in view_outputs.FILES if pipeline.keeps_outputs)
         if pipeline.has_image_files:
@@ -83,6 +85,9 @@ def publish(
             [*zip(_model_folders(pipeline), itertools.count()), ("", best)]
         ):
             _write_tables(pipeline, stage / place, ids, scores.tta(number))
+            write_scores(
+                stage / place, _image_scores(plan, folder, number, ids, scores.tta(number))
+            )
         for number, place in enumerate(_model_folders(pipeline)):
             write_own(stage / place, number)
         failed = plan.source.ids_of(np.fromiter(unreadable, np.int32))
@@ -119,10 +124,37 @@ def _model_folders(pipeline: Pipeline) -> list[str]:
     """What the names of each model's own files start with."""
     if len(pipeline.names) == 1:
         return [""]
-    numbers = [*range(len(pipeline.models)), ENSEMBLE]
-    return [
-        f"models/{n}-{safe_name(name)}/" for n, name in zip(numbers, pipeline.names, strict=False)
-    ]
+
+    def on_disk(name: str) -> str:
+        """Some disks tell neither cases nor Unicode's forms apart."""
+        return unicodedata.normalize("NFD", name).casefold()
+
+    names = list(map(safe_name, pipeline.names))
+    keys = list(map(on_disk, names))
+    for at, name in enumerate(names):
+        if keys[at] in keys[:at]:
+            numbered = (f"{name}-{number}" for number in itertools.count(2))
+            names[at] = next(one for one in numbered if on_disk(one) not in keys)
+            keys[at] = on_disk(names[at])
+    return [f"models/{name}/" for name in names]
+
+
+def _image_scores(
+    plan: Plan, folder: RunFolder, number: int, ids: np.ndarray, rows: Rows
+) -> ImageScores:
+    pipeline, source, index = plan.pipeline, plan.source, rows["index"]
+    is_ensemble = number == len(pipeline.models)
+    header = {
+        "fingerprint": folder.claim.fingerprint,
+        "model": pipeline.names[number],
+        "outputs": pipeline.task.outputs,
+        "options": folder.options if is_ensemble else of_one_model(folder.options, number),
+        "preprocessing": pipeline.model_at(number).describe(),
+        "image_dir": source.root if source.file_of(0) else None,
+    }
+    groups = {name: (column.values, column.codes[index]) for name, column in source.groups.items()}
+    stamps = source.stamps if source.is_stream else source.stamps[index]
+    return ImageScores(header, ids, pipeline.task.pairing.kept(rows), groups, stamps)
 
 
 def _table_names(pipeline: Pipeline) -> list[str]:

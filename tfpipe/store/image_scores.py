@@ -1,0 +1,63 @@
+"""`scores.npz`: each image's scores, id and groups. docs/compare.md has the layout."""
+
+import dataclasses
+import io
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfpipe import files
+from tfpipe.errors import InputError, brief
+from tfpipe.tasks.task import Rows
+
+FORMAT_VERSION = 1
+SCORES = "scores.npz"
+_END = b"\xff"  # Of an id. UTF-8 never has this byte.
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageScores:
+    # fingerprint, model, outputs, options, preprocessing, and the image_dir if images are files.
+    header: dict[str, Any]
+    ids: Any  # Texts.
+    rows: Rows
+    groups: dict[str, tuple[list[str], np.ndarray]]  # The distinct values, and each image's.
+    stamps: np.ndarray  # Empty if the source has none.
+
+
+def write_scores(folder: Path, scores: ImageScores) -> None:
+    values = {name: column[0] for name, column in scores.groups.items()}
+    header = {"format_version": FORMAT_VERSION, **scores.header, "groups": values}
+    ids = io.BytesIO()
+    ids.writelines(id_.encode() + _END for id_ in scores.ids)
+    arrays: Any = {
+        "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
+        "ids": np.frombuffer(ids.getbuffer(), np.uint8),
+        "stamps": scores.stamps,
+        **{f"group_{at}": codes for at, (_, codes) in enumerate(scores.groups.values())},
+        **{f"score_{name}": column for name, column in scores.rows.items()},
+    }
+    np.savez_compressed(folder / SCORES, **arrays)
+
+
+def read_scores(folder: str) -> ImageScores:
+    path = files.join(folder, SCORES)
+    try:
+        with files.reading(path) as file, np.load(file, allow_pickle=False) as stored:
+            header = json.loads(stored["header"].tobytes())
+            if header["format_version"] <= FORMAT_VERSION:
+                groups = enumerate(header.pop("groups").items())
+                return ImageScores(
+                    header,
+                    [id_.decode() for id_ in stored["ids"].tobytes().split(_END)[:-1]],
+                    {name[6:]: stored[name] for name in stored if name.startswith("score_")},
+                    {name: (values, stored[f"group_{at}"]) for at, (name, values) in groups},
+                    stored["stamps"],
+                )
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is damaged: {brief(error)}") from error
+    raise InputError(f"A newer tfpipe wrote {path}. Upgrade to read it.")
