@@ -31,6 +31,8 @@ class Command:
     conclude: Callable[[Any, dict[str, Any]], int]
     # Whether, given these flags, it is mostly the engine's loop, which runs a step on each core.
     is_scoring: Callable[[dict[str, Any]], bool] = lambda keywords: False
+    needs_tensorflow: Callable[[dict[str, Any]], bool] = lambda keywords: True
+    has_failed: Callable[[Any], bool] = lambda returned: False  # Its gate.
 
 
 def _results(report: str) -> Callable[[Results | None, dict[str, Any]], int]:
@@ -44,6 +46,13 @@ def _results(report: str) -> Callable[[Results | None, dict[str, Any]], int]:
         return int(results.unreadable)
 
     return conclude
+
+
+def _comparison(results: Results, keywords: dict[str, Any]) -> int:
+    from tfpipe.report.comparison import show
+
+    show(results, only_verdict=keywords.get("quiet", False))
+    return 0
 
 
 def _path(what: str) -> Callable[[str, Any], int]:
@@ -84,7 +93,10 @@ COMMANDS = {
         "Pair two finished runs by image, and gate on the difference.",
         CompareOptions,
         ("baseline", "candidate"),
-        _results("comparison"),
+        _comparison,
+        # Only to reach remote files.
+        needs_tensorflow=lambda keywords: any("://" in str(value) for value in keywords.values()),
+        has_failed=lambda results: results.passed is False,
     ),
     "watch": Command(
         "Score each new checkpoint of a training.",

@@ -51,6 +51,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
     for either in map(str.split, command.required):
         if not any(map(keywords.get, either)):
             raise InputError(f"--{' or --'.join(either)} is missing. --help lists the flags.")
-    process.start_tensorflow(one_thread_a_step=command.is_scoring(keywords))
-    unreadable = command.conclude(getattr(tfpipe, name.replace("-", "_"))(**keywords), keywords)
-    return 3 if unreadable > keywords.get("max_unreadable", 0) else 0
+    if command.needs_tensorflow(keywords):
+        process.start_tensorflow(one_thread_a_step=command.is_scoring(keywords))
+    returned = getattr(tfpipe, name.replace("-", "_"))(**keywords)
+    if command.conclude(returned, keywords) > keywords.get("max_unreadable", 0):
+        return 3
+    return 4 if command.has_failed(returned) else 0

@@ -102,7 +102,7 @@ def render_page(
     )
 
 
-def _short(value: Any, most: int = _MOST_CHARACTERS) -> str:
+def short(value: Any, most: int = _MOST_CHARACTERS) -> str:
     text, half = str(value), most // 2
     return printable(text if len(text) <= most else f"{text[:half]} ... {text[-half:]}")
 
@@ -116,5 +116,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"short": _short, "printable": printable}
+    environment.filters |= {"short": short, "printable": printable}
     return environment.get_template("page.html")

@@ -1,0 +1,44 @@
+"""Whether a candidate may pass. What cannot be worked out does not pass."""
+
+from typing import Any
+
+from tfpipe.analysis.differences import LEAST_IMAGES, Difference, gain
+from tfpipe.config.comparison import GateOptions
+from tfpipe.errors import InputError
+
+
+def judge(summary: dict[str, Any], options: GateOptions) -> dict[str, Any] | None:
+    """None if there is no gate."""
+    if options.max_drop is None:
+        return None
+    metric = summary["metric"]
+    judged = [("overall", {"examples": summary["examples"], **summary["metrics"][metric]})]
+    if options.each_group:
+        if not summary["groups"]:
+            raise InputError(
+                f"--each_group finds no groups with {metric} in both runs. Evaluate again with "
+                "--group_by."
+            )
+        for name, entries in summary["groups"].items():
+            judged += [(f"for {name}={entry['value']}", entry) for entry in entries]
+    failures = [
+        f"{metric} {where} {fault}."
+        for where, entry in judged
+        if (fault := _fault(entry, options.max_drop, options.require_proof))
+    ]
+    return {**options.values(), "metric": metric, "passed": not failures, "failures": failures}
+
+
+def _fault(entry: Difference, max_drop: float, require_proof: bool) -> str | None:
+    if entry["difference"] is None:
+        return "is not defined" if entry["examples"] else "has no shared image to be judged on"
+    if -gain(entry) > max_drop:
+        return f"is worse by {-gain(entry):.4g}"
+    if not require_proof:
+        return None
+    low, high = entry["interval"] or (0, 0)
+    # A few images that all agree give an interval of no width, which proves nothing.
+    if not entry["interval"] or (low == high and entry["examples"] < LEAST_IMAGES):
+        return "has no interval that could rule the drop out"
+    worst = high if entry["lower_is_better"] else -low
+    return f"may be worse by {worst:.4g}, by its interval" if worst > max_drop + 1e-14 else None

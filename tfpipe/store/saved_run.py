@@ -1,0 +1,108 @@
+"""A finished evaluation or prediction, or one of its models, read back without TensorFlow."""
+
+import csv
+import dataclasses
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from tfpipe import files
+from tfpipe.config.flagfile import of_one_model
+from tfpipe.config.tasks import TASKS
+from tfpipe.data.spreadsheet import from_text
+from tfpipe.errors import InputError, brief
+from tfpipe.store import version1
+from tfpipe.store.image_scores import SCORES, ImageScores, read_scores
+from tfpipe.store.results import RESULTS, Results
+from tfpipe.tasks.task import TaskSpec
+
+PREDICTIONS = "predictions.csv"
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedRun:
+    folder: str
+    summary: dict[str, Any]  # The run's, with this model's `metrics` and `groups`, where known.
+    task: TaskSpec
+    scores: ImageScores
+    is_from_table: bool  # Release 0.1.0 kept only `predictions.csv`.
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.summary["metrics"] is not None
+
+
+def open_run(given: Any) -> SavedRun:
+    """From a folder, or from `Results`."""
+    folder = given.output_dir if isinstance(given, Results) else given
+    if not isinstance(folder, str):
+        raise InputError(f"A run is a folder or a Results, not {type(given).__name__}.")
+    above = re.fullmatch(r"(.+)/models/[^/]+", folder := folder.rstrip("/") or "/")
+    is_part = above and not _has(folder, RESULTS) and (_has(folder, PREDICTIONS, SCORES))
+    results = Results.load(above[1] if above and is_part else folder)
+    summary = results.summary
+    if isinstance(given, Results) and given.summary.get("fingerprint") != summary.get(
+        "fingerprint"
+    ):
+        raise InputError(f"Another run has replaced the one in {folder}.")
+    if (command := version1.command_of(summary)) not in ("evaluate", "predict"):
+        raise InputError(f"{folder} holds the results of {command}, not of evaluate or predict.")
+    is_from_table = not _has(folder, SCORES)
+    try:
+        scores = _from_table(folder, results) if is_from_table else read_scores(folder)
+        header = scores.header
+        if (header["fingerprint"], len(scores.ids)) != (results.fingerprint, results.examples):
+            raise ValueError(f"its images are not those of its {RESULTS}")
+        task = _task(summary, header["options"], header["outputs"])
+    except InputError:
+        raise
+    except (ValueError, LookupError, AttributeError, OverflowError, csv.Error) as error:
+        raise InputError(f"The run in {folder} is damaged or edited: {brief(error)}") from error
+    if header["model"] != summary["model"] and summary["metrics"]:
+        own = {one["model"]: one["metrics"] for one in summary["models"]}
+        summary = summary | {"metrics": own.get(header["model"], {}), "groups": {}}
+    return SavedRun(folder, summary, task, scores, is_from_table)
+
+
+def _has(folder: str, *names: str) -> bool:
+    return any(files.exists(files.join(folder, name)) for name in names)
+
+
+def _task(summary: dict[str, Any], options: dict[str, Any], outputs: int) -> TaskSpec:
+    kind = TASKS[summary["task"]]
+    own = {field.name for field in dataclasses.fields(kind)} & options.keys()
+    return TaskSpec(kind(**{name: options[name] for name in own}), outputs, summary["class_names"])
+
+
+def _from_table(folder: str, results: Results) -> ImageScores:
+    summary = results.summary
+    options = summary.get("options") or version1.read_options(results.output_dir)
+    model = summary["model"]
+    if folder != results.output_dir:
+        number, _, model = os.path.basename(folder).partition("-")
+        options = of_one_model(options, int(number)) if number.isdigit() else options
+        names = [one["model"] for one in summary.get("models", ())]
+        # The folder's name has lost the characters that are not safe in one.
+        alike = [name for name in names if _letters(name) == _letters(model)]
+        model = alike[0] if len(alike) == 1 else os.path.basename(folder)
+    with files.reading_text(files.join(folder, PREDICTIONS)) as text:
+        cells = {name: rest for name, *rest in zip(*filter(None, csv.reader(text)), strict=True)}
+    task = _task(summary, options, len(summary["class_names"] or ()))
+    rows, outputs = task.pairing.from_table(cells)
+    data = options.get("data") or ""
+    image_dir = data if os.path.isdir(data) else options.get("image_dir") or os.path.dirname(data)
+    header = {
+        "fingerprint": summary["fingerprint"],
+        "model": model,
+        "outputs": outputs,
+        "options": options,
+        "preprocessing": summary["preprocessing"] if model == summary["model"] else {},
+        "image_dir": image_dir or None,
+    }
+    return ImageScores(header, list(map(from_text, cells["id"])), rows, {}, np.empty(0, np.uint64))
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name)
