@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import ROOT, compare, measure, resampled, script, tfpipe
+from harness import ROOT, altered, compare, measure, resampled, script, tfpipe
 
 TEN_SHIFTS = "(identity, shift_pixels([-2, 2], [-2, 2])) * flip"
 # The loaders resize differently, which changes some of 200 photos' answers.
@@ -72,8 +72,11 @@ class Suites:
         compare(title, [*own, peer(task)], self.rounds, tolerance=tolerance)
 
     def photos_adaptive(self):
-        task = {**self._with(self.photos, 400), "views": "ten_crop"}
-        self._adaptive("ResNet-18, ten crops", task, self._timm, PHOTO_TOLERANCE)
+        data = altered(self.photos["data"], self.scratch / "altered", range(1000))
+        task = {**self.photos, "data": data, "views": "ten_crop"}
+        self._adaptive(
+            "ResNet-18, ten crops", task, lambda task: self._openvino(task, "bf16"), PHOTO_TOLERANCE
+        )
 
     def cifar_adaptive(self):
         task = {**self.cifar, "views": TEN_SHIFTS}

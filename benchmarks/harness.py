@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -63,6 +66,7 @@ def _from_results(path):
         "rate": results["timing"]["images_per_second"],
         "top1": (results["metrics"] or {}).get("top1"),
         "answers": answers,
+        "passes": results["timing"].get("model_passes"),
         "note": f"{results['runtime']}, {results['precision']}, "
         f"{results['mean_views']:.3g} passes, {results['rechecked']} rechecked",
     }
@@ -103,4 +107,18 @@ def resampled(source, target, count):
         link = Path(target, image.parent.name, f"{number}{image.suffix}")
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(image)
+    return str(target)
+
+
+def altered(source, target, numbers):
+    """Class folders of distinct photos: seeded crops of the source's, of half a side or more."""
+    images = sorted(Path(source).resolve().glob("*/*"))
+    for number in numbers:
+        original, rng = images[number % len(images)], random.Random(number)
+        path = Path(target, original.parent.name, f"{number}.jpg")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        image, share = Image.open(original).convert("RGB"), rng.uniform(0.5, 1)
+        left, top = (rng.uniform(0, 1 - share) * side for side in image.size)
+        box = left, top, left + share * image.width, top + share * image.height
+        image.resize(image.size, box=box).save(path, quality=90)
     return str(target)

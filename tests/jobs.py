@@ -32,6 +32,9 @@ def make_jobs(root, pets):
         tags = ["0|1", "2", "1|2"][number % 3]
         rows.append(f"images/{id_},{tags},{number / 7},mask{number}.png,{'ab'[number % 2]}")
     (root / "table.csv").write_text("\n".join(rows))
+    many = samples.noise(140, samples.HEIGHT, samples.WIDTH, 3)
+    many[:, :, -4:] = many[:, :, 3::-1]  # Partly symmetric, so that a flip seldom matters.
+    samples.write_folders(root / "many", many, np.arange(140) % 7)
     usual = {**pets.options, "batch_size": 4, "quiet": False}
     table = {**usual, "data": root / "table.csv"}
     return {
@@ -44,7 +47,14 @@ def make_jobs(root, pets):
             "save_outputs": True,
             "cache_dir": root / "cache",
         },
-        "adaptive": {**usual, "adaptive": True, "audit_share": 0.3, "batch_size": 8},
+        "adaptive": {
+            **usual,
+            "data": root / "many",
+            "adaptive": True,
+            "agreement": 0.9,
+            "audit_share": 0.3,
+            "batch_size": 8,
+        },
         "multilabel": {
             **table,
             "task": "multilabel",

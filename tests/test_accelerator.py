@@ -40,6 +40,7 @@ def test_the_whole_step_is_one_static_xla_program(pets):
 @pytest.mark.parametrize("adaptive", [False, True])
 def test_it_gives_the_cpu_paths_answers(pets, monkeypatch, adaptive):
     options = {**pets.options, "views": "affine5", "adaptive": adaptive, "batch_size": 16}
+    monkeypatch.setattr(runner.Runner, "calibrate", lambda _: 1.0)
     expected = predictions(tfpipe.evaluate(**options, output_dir="cpu"))
     monkeypatch.setattr(runner, "find_devices", lambda *_: DEVICES)
     found = predictions(tfpipe.evaluate(**options, output_dir="xla"))

@@ -15,18 +15,19 @@ from tfpipe.data.canvas import Canvas
 from tfpipe.data.feed import Feed
 from tfpipe.data.host_views import Input
 from tfpipe.data.opening import open_source
-from tfpipe.store import cache as cache_module
-from tfpipe.store.cache import CanvasCache
+from tfpipe.store import shelf
+from tfpipe.store.cache import Cache
+from tfpipe.store.canvases import CanvasCache
 
 
-def read(folder, *, ignore_exif=False, interpolation="bicubic"):
+def read(folder, *, ignore_exif=False, interpolation="bicubic", limit=1):
     """Each image's canvas by its id, and the cache's notes."""
     source, notes = (
         open_source(DataOptions(data=folder, ignore_exif=ignore_exif), labelled=True),
         [],
     )
     canvas = Canvas((6, 6), 3, "stretch", 1.0, interpolation, True, None)
-    cache = CanvasCache("cache", source, [canvas], notes.append)
+    cache = CanvasCache(Cache("cache", limit, notes.append), source, [canvas])
     batches = Feed(source, [Input(canvas)], cache=cache).batches(np.arange(len(source)), 16)
     pairs = [pair for b in batches for pair in zip(b["index"], b["inputs"][0], strict=True)]
     assert len(pairs) == len(source)
@@ -35,7 +36,7 @@ def read(folder, *, ignore_exif=False, interpolation="bicubic"):
 
 @pytest.fixture
 def folder(pets, monkeypatch):
-    monkeypatch.setattr(cache_module, "_FILE_BYTES", 1000)
+    monkeypatch.setattr(shelf, "_FILE_BYTES", 1000)
     return Path(shutil.copytree(pets.folder, "images"))
 
 
@@ -91,7 +92,7 @@ def test_results_are_identical(pets):
     assert (len(cold.notes), warm.notes) == (1, [])
 
 
-@pytest.mark.parametrize("field", ["stamp", "pixels"])
+@pytest.mark.parametrize("field", ["key", "row"])
 def test_altered_bytes_are_decoded_again_once(folder, field):
     cold, _ = read(folder)
     records = np.load(min(Path("cache").glob("*/*.npy")), mmap_mode="r+")
@@ -107,7 +108,7 @@ def test_stray_files_are_passed_over_and_kept(folder):
     (inside,) = Path("cache").glob("*-v2")
     strays = [inside / f"{number}-{'0' * 32}.npy" for number in range(4)]
     np.save(strays[0], np.zeros(3))
-    np.save(strays[1], np.zeros(3, [("stamp", "<u8")]))
+    np.save(strays[1], np.zeros(3, [("key", "<u8")]))
     strays[2].write_bytes(b"\x93NUMPY\x01\x00\x04\x00{'a\n")
     strays[3].mkdir()
     assert read(folder) == (cold, "")
@@ -128,3 +129,24 @@ def test_a_file_swapped_after_the_listing_is_not_cached_under_the_old_stamp(fold
         read(folder)
     swap()
     assert all(np.any(pixels) for pixels in read(folder)[0].values())
+
+
+def test_the_limit_evicts_what_was_unused_for_longest_and_only_tfpipes_own(folder):
+    def sizes():
+        return {path: path.stat().st_size for path in Path("cache").glob("*/*.npy")}
+
+    cold, _ = read(folder, interpolation="nearest")
+    used = sizes()
+    read(folder, interpolation="bilinear")
+    edited, *unused = sorted(sizes().keys() - used.keys())
+    edited.write_bytes(b"mine")
+    foreign = edited.with_name(f"1-{'0' * 32}.npy")
+    foreign.write_bytes(bytes(10**5))
+    for path in sizes():
+        os.utime(path, (0, 1000 if path in used else 2000))
+    read(folder, interpolation="nearest")
+    read(folder, limit=2 * sum(used.values()) / 1e9 + 1e-6)
+    assert all(path.exists() for path in (edited, foreign, *used))
+    assert not any(path.exists() for path in unused)
+    assert len(list(edited.parent.glob(".tfpipe-cache-*"))) == 1
+    assert read(folder, interpolation="nearest") == (cold, "")

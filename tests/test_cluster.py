@@ -50,7 +50,7 @@ def test_three_workers_resume_one_workers_run_to_its_result(workers, options_of,
     assert (together.workers, len(together.devices)) == (3, 3 if job == "models" else 4)
     if job == "models":
         assert together.unreadable == 2
-        cached = [np.load(path) for path in options["cache_dir"].glob("*/*.npy")]
+        cached = [np.load(path) for path in options["cache_dir"].glob("canvases-*/*.npy")]
         assert len(cached) == 3
         assert sum(map(len, cached)) == 58 - saved  # No worker read another's share.
 

@@ -27,8 +27,16 @@ warps = [np.float32(row[:6]).reshape(2, 3) for row in transforms("affine5", SIDE
 def canvas(path):
     image, side = Image.open(path).convert("RGB"), int(SIDE / about["crop_fraction"])
     size = [int(side * length / min(image.size)) for length in image.size]
-    left, top = (round((length - SIDE) / 2) for length in size)
-    return np.asarray(image.resize(size, Image.BICUBIC))[top : top + SIDE, left : left + SIDE]
+    side = side if task["views"] == "ten_crop" else SIDE
+    left, top = (round((length - side) / 2) for length in size)
+    return np.asarray(image.resize(size, Image.BICUBIC))[top : top + side, left : left + side]
+
+
+def ten_crop(image):
+    far = len(image) - SIDE
+    corners = [(far // 2, far // 2), (0, 0), (0, far), (far, 0), (far, far)]
+    crops = [image[y : y + SIDE, x : x + SIDE] for y, x in corners]
+    return [*crops, *(cv2.flip(crop, 1) for crop in crops)]
 
 
 def affine5(image):
@@ -40,8 +48,9 @@ views, count = {
     "identity": (lambda image: [image], 1),
     "flip": (lambda image: [image, cv2.flip(image, 1)], 2),
     "affine5": (affine5, 5),
+    "ten_crop": (ten_crop, 10),
 }[task["views"]]
-together = 5 // count  # Images in a request. About five views is the fastest.
+together = max(5 // count, 1)  # Images in a request. About five views is the fastest.
 
 core = ov.Core()
 model = core.read_model(task["peer_model"])

@@ -18,7 +18,7 @@ from tfpipe.config.commands import EvaluateOptions  # noqa: E402
 from tfpipe.engine.devices import Devices  # noqa: E402
 from tfpipe.engine.plan import make_plan  # noqa: E402
 from tfpipe.engine.viewer import Viewer  # noqa: E402
-from tfpipe.store.cache import Cache
+from tfpipe.store.cache import Cache  # noqa: E402
 
 devices = Devices("CPU")
 plan = make_plan(EvaluateOptions.of(task), labelled=False)
@@ -39,17 +39,14 @@ def warp():
     return on_every_core(lambda: viewer(*arguments), size * len(views))
 
 
-def decode(cache_dir=None):
-    feed, indices = (
-        plan.feed(cache_dir and Cache(cache_dir, 50, lambda note: None)),
-        np.arange(len(plan.source)),
-    )
+def decode(cache=None):
+    feed, indices = plan.feed(cache), np.arange(len(plan.source))
     return steady_rate(lambda: sum(1 for _ in feed.batches(indices, 32)), len(indices))
 
 
 def cached():
     with tempfile.TemporaryDirectory() as folder:
-        return decode(folder)
+        return decode(Cache(folder, 50, lambda note: None))
 
 
 report(rate={f.__name__: f for f in (warp, decode, cached)}[stage]())

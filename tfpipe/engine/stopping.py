@@ -51,8 +51,8 @@ def calibrated(
 ) -> float | None:
     """From log-probabilities, [images, views, models, classes]. None if no saving is safe.
 
-    Too few images change their answer for that to be counted. So each stands for many like it, whose
-    classes are nearer or further apart by about as much as views differ.
+    Too few images change their answer for that to be counted. So each stands for many like it,
+    whose classes are nearer or further apart by about as much as views differ.
     """
     rule, rng = Rule(weights), np.random.default_rng(0)
     if len(weights) < 2:

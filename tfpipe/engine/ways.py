@@ -71,7 +71,7 @@ class Scorers:
         return self._blank.with_models(forwards, devices, size, self._stored(ways, precision))
 
     def have_run(self, ways: Sequence[Way], batch: Batch) -> bool:
-        """Whether the cache has their float32 outputs for these images, so that they have worked."""
+        """Whether the cache has their float32 outputs for these images."""
         views = self.pipeline.policy.views
         views = views[leading_place(views) :][:1]
         stored = self._stored(ways, "float32")

@@ -1,4 +1,4 @@
-"""Decoded canvases in the cache, under their images' stamps. No label is stored, or can be stale."""
+"""Decoded canvases in the cache, under their images' stamps. It stores no label."""
 
 import math
 from collections.abc import Sequence
