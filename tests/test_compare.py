@@ -138,7 +138,7 @@ def test_classes_are_matched_by_name_or_by_their_images(names, old):
     run("a", first, label, names=NAMES, old=old)
     found = tfpipe.compare("a", run("b", first[:, ::-1], 3 - label, names=names, old=old))
     assert (found.examples, found.changed) == (300, 0)
-    assert {entry["difference"] for entry in found.metrics.values()} <= {0}
+    assert max(abs(entry["difference"]) for entry in found.metrics.values()) < 1e-8
 
 
 def test_a_class_that_one_run_lacks_is_still_a_wrong_answer():
@@ -206,6 +206,20 @@ def test_a_larger_error_is_a_drop(old):
     assert found.broken == np.sum((errors[0] > 5) & (errors[1] <= 5))
     assert (found.passed, found.worse) == (False, np.sum(errors[0] > errors[1]))
     assert tfpipe.compare(*runs[::-1], max_drop=0, require_proof=True).passed
+    same = tfpipe.compare("a", run("c", near, label, "regression"))
+    assert {entry["difference"] for entry in same.metrics.values()} == {0}
+
+
+def test_groups_of_two_old_runs_are_gated_by_their_own_figures():
+    *outputs, label = guesses()
+    for name, merged, top1 in zip("ab", outputs, (0.9, 0.5), strict=True):
+        groups = {"site": [{"value": "x", "examples": 9, "metrics": {"top1": top1}}]}
+        run(name, merged, label, old=True, summary={"groups": groups})
+    found = tfpipe.compare("a", "b", max_drop=0.3, each_group=True)
+    assert found.gate["failures"] == ["top1 for site=x is worse by 0.4."]
+    assert says(found, "groups by site have the runs' own figures")
+    with pytest.raises(InputError, match="cannot judge"):
+        tfpipe.compare("a", run("c", merged[:99], label[:99]), max_drop=1, each_group=True)
 
 
 def test_masks_are_paired_by_their_counts_or_by_each_images_iou():
@@ -344,7 +358,7 @@ def test_runs_of_both_releases_are_compared_without_tensorflow():
     assert (process.returncode, process.stderr) == (0, b"")
     assert b"| top1 | 0.5000 | 0.5312 | +0.0312 |" in process.stdout
     found = tfpipe.Results.load("o")
-    assert {"model", "tfpipe"} == {entry["name"] for entry in found.settings}
+    assert {entry["name"] for entry in found.settings} - {"runtime"} == {"model", "tfpipe"}
     assert pages.report(found).figure("Fixed: 1").images()[0].shape == (4, 4, 3)
     assert tfpipe.compare("run", "new/models/m.keras").changed == 0
     remote = f"ram://{uuid.uuid4().hex}"

@@ -60,6 +60,8 @@ def pair(runs: Sequence[SavedRun], note: Note) -> PairedRuns:
         if differs.any():
             note(f"{found} They are left out.")
             places, rows = places[:, ~differs], [taken(own, ~differs) for own in rows]
+    if any(run.is_from_table for run in runs):
+        _undo_rounding(*rows)
     has_all_images = all(len(run.scores.ids) == places.shape[1] for run in runs)
     is_whole = has_all_images and (has_all_classes or label not in names)
     return PairedRuns(runs, places, rows, task, _groups(runs, places, note), is_whole)
@@ -73,6 +75,13 @@ def differ(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """For each image. `predictions.csv` has six digits."""
     same = np.isclose(ours, theirs, 1e-5, 0) if ours.dtype.kind == "f" else ours == theirs
     return ~same.reshape(len(same), -1).all(1)
+
+
+def _undo_rounding(old: Rows, new: Rows) -> None:
+    """Or a table's six digits could fail --max_drop=0. An `error` is derived, and less exact."""
+    same = ~np.any([differ(old[name], new[name]) for name in old.keys() - {"error"}], 0)
+    for name, column in new.items():
+        column[same] = old[name][same]
 
 
 def _shared_images(runs: Sequence[SavedRun], note: Note) -> np.ndarray:

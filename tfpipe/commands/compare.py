@@ -136,6 +136,8 @@ def _figures(paired: PairedRuns, gate: GateOptions, note: Note) -> dict[str, Any
         if gate.each_group:
             raise InputError(f"--each_group cannot judge the groups by {name}: {lack}.")
         note(f"The groups by {name} are left out: {lack}.")
+    for name in groups.keys() - paired.groups.keys():
+        note(f"The groups by {name} have the runs' own figures, and no interval: {lack}.")
     return {
         "metric": metric,
         "metrics": metrics,

@@ -49,9 +49,9 @@ def page(
 
 def _galleries(changes: Rows, runs: Sequence[SavedRun], places: np.ndarray) -> list[Gallery | str]:
     kinds = {
-        kind: rows.tolist()
+        kind: which.tolist()
         for kind in ("broken", "fixed", "worse", "better", "changed")
-        if len(rows := np.flatnonzero(changes["change"] == kind))
+        if len(which := np.flatnonzero(changes["change"] == kind))
     }
     # In turns, so that every gallery has its first pictures if time runs out.
     turns = itertools.zip_longest(*(rows[:_GALLERY_SIZE] for rows in kinds.values()))

@@ -78,7 +78,9 @@ def _task(summary: dict[str, Any], options: dict[str, Any], outputs: int) -> Tas
 
 def _from_table(folder: str, results: Results) -> ImageScores:
     summary = results.summary
-    options = summary.get("options") or version1.read_options(results.output_dir)
+    # A flagfile lacks the options that were Python objects.
+    flags = dict.fromkeys(["data", "model"]) | version1.read_options(results.output_dir)
+    options = summary.get("options") or flags
     model = summary["model"]
     if folder != results.output_dir:
         number, _, model = os.path.basename(folder).partition("-")

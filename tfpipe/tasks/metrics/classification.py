@@ -101,7 +101,7 @@ class _Pairing(Pairing):
         return rows | {"confidence": np.array(cells["confidence"], np.float32)}, outputs
 
     def terms(self, rows: Rows) -> Rows:
-        stored = {name: rows[name] for name in ("top5", "nll", "brier") if name in rows}
+        stored: Rows = {name: rows[name] for name in ("top5", "nll", "brier") if name in rows}
         return {"top1": self.task.metrics.per_image_score(rows), **stored}
 
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:

@@ -72,7 +72,7 @@ class _Pairing(Pairing):
 
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
         for right, actual, predicted in zip(*(x.T.copy() for x in _outcomes(rows)), strict=True):
-            yield np.count_nonzero(actual), _f1_terms(right, actual * 1.0, predicted)
+            yield int(np.count_nonzero(actual)), _f1_terms(right, actual * 1.0, predicted)
 
     def errors(self, rows: Rows) -> np.ndarray:
         return wrong_labels(rows)

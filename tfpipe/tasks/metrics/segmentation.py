@@ -71,7 +71,7 @@ class _Pairing(Pairing):
         if "right" in rows:
             columns = zip(rows["right"].T, _union(rows).T, rows["actual"].T, strict=True)
             for right, union, actual in columns:
-                yield np.count_nonzero(actual), ratio_shares(right[:, None], union[:, None])
+                yield int(np.count_nonzero(actual)), ratio_shares(right[:, None], union[:, None])
 
     def errors(self, rows: Rows) -> np.ndarray:
         return 1 - rows["iou"]
