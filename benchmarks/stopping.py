@@ -16,6 +16,10 @@ import tfpipe
 from tfpipe.engine.stopping import calibrated, sample_size
 
 TEN_SHIFTS = "(identity, shift_pixels([-2, 2], [-2, 2])) * flip"
+UNSEEN = {
+    "vit_tiny_patch16_224.augreg_in21k_ft_in1k": "affine5",
+    "mobilenetv2_100.ra_in1k": "(identity, rotate([-20, 20]), zoom(1.3)) * flip",
+}
 AGREEMENT, SAMPLES = 0.997, 30
 
 
@@ -39,6 +43,9 @@ def cases(data, work):
         both.append(outputs(name, model=f"hf://timm/{name}", **photos, views="ten_crop"))
         yield f"{name}, ten_crop", both[-1]
     yield "their ensemble", np.concatenate(both, 2)
+    # The method's constants were not set on these.
+    for name, views in UNSEEN.items():
+        yield f"{name}, {views}", outputs(name, model=f"hf://timm/{name}", **photos, views=views)
 
 
 def course(logs):

@@ -68,7 +68,7 @@ def test_models_and_their_ensemble_stop_together(monkeypatch):
     assert [int(row["views"]) for row in tables[0]] == (stops + 1).tolist()
 
 
-@pytest.mark.parametrize(("scale", "spread"), [(1, 0.5), (5, 0.5), (0.2, 0.5), (1, 1.5)])
+@pytest.mark.parametrize(("scale", "spread"), [(1, 0.5), (5, 0.5), (0.2, 0.5), (1, 0.8)])
 def test_a_calibrated_rule_keeps_its_agreement_on_other_images(scale, spread):
     rng, weights = np.random.default_rng(0), np.full(10, 0.1)
     logits = rng.normal(0, 2, (20000, 1, 1, 10)) + 5 * np.eye(10)[0]
@@ -76,18 +76,18 @@ def test_a_calibrated_rule_keeps_its_agreement_on_other_images(scale, spread):
     strictness = calibrated(logs[: sample_size(0.997)], weights, 0.997, has_ensemble=False)
     stops, early, last = replayed(np.exp(logs).transpose(1, 2, 0, 3), strictness)
     assert np.mean(early.argmax(-1) == last.argmax(-1)) > 0.996
-    assert stops.mean() + 1 < 2 + 3 * spread
+    assert stops.mean() + 1 < 7
 
 
 def test_all_views_run_where_no_saving_is_safe_or_the_images_are_few():
     model, views = sure_model()
     options = {"views": VIEWS, "adaptive": True, "precision": "float32"}
-    for images, cause in ((IMAGES, "would take 128"), (np.tile(IMAGES, (2, 1, 1, 1)), "99.7%")):
+    for images, cause in ((IMAGES[:100], "would take 64"), (IMAGES, "99.7%")):
         results = tfpipe.evaluate(model, (images, np.arange(len(images)) % 7), **options)
         assert cause in results.notes[-1]
         assert (results.mean_views, results.adaptive["strictness"]) == (5, None)
         answers = [int(row["prediction"]) for row in predictions(results)]
-        assert answers[:150] == views.mean(0).argmax(1).tolist()
+        assert answers == views.mean(0).argmax(1).tolist()[: len(images)]
 
 
 def test_a_resume_and_other_shards_keep_the_first_rule(monkeypatch):

@@ -169,9 +169,9 @@ def test_the_baseline_has_the_same_temperature(pets):
 
 def test_logits_that_began_like_probabilities_are_not_scored_as_such():
     model = keras.Sequential([keras.Input((2, 2, 1)), keras.layers.GlobalMaxPooling2D()])
-    images = np.full((80, 2, 2, 1), 0.4, np.float32)
-    images[79] = 4
-    with pytest.raises(tfpipe.InputError, match=r"image 79 .*--outputs=logits"):
+    images = np.full((800, 2, 2, 1), 0.4, np.float32)
+    images[799] = 4
+    with pytest.raises(tfpipe.InputError, match=r"image 799 .*--outputs=logits"):
         tfpipe.predict(model, images)
 
 

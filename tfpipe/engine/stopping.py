@@ -15,9 +15,10 @@ from tfpipe.tasks.task import Rows
 
 NOT_AUDITED = -1
 _RIVALS = 8  # Classes that are followed through the views.
-_COPIES = 200  # Of each image of the sample.
-_SMOOTHING = 1.0
-_RISK_SPENT = 0.6  # The rest allows for the sample's luck.
+_COPIES = 160  # Of each image of the sample.
+# These two and the sample's size are set by benchmarks/stopping.py.
+_SMOOTHING = 4.0  # How far copies differ, in units of how far views do.
+_RISK_SPENT = 0.4  # The rest allows for the sample's luck.
 _STEP = 1.1  # Strictness is a power of this, so that rounding errors seldom change it.
 _MOST_VIEWS = 0.85  # With a larger share of them, the saving is not worth any changed answer.
 
@@ -43,7 +44,7 @@ class Rule:
 
 
 def sample_size(agreement: float) -> int:
-    return max(64, round(0.384 / (1 - agreement)))
+    return max(64, round(0.192 / (1 - agreement)))
 
 
 def calibrated(
@@ -52,22 +53,22 @@ def calibrated(
     """From log-probabilities, [images, views, models, classes]. None if no saving is safe.
 
     Too few images change their answer for that to be counted. So each stands for many like it,
-    whose classes are nearer or further apart by about as much as views differ.
+    whose classes are nearer or further apart in all views alike.
     """
     rule, rng = Rule(weights), np.random.default_rng(0)
     if len(weights) < 2:
         return None
     logs = _rivals(logs)
     spread = _SMOOTHING * _spread(logs)
-    needed, leads = [], []
+    needed = []
     for _ in range(_COPIES):
         moved = logs + spread * rng.standard_normal((len(logs), 1, 1, logs.shape[-1]))
         lead, is_wrong = _course(moved, weights, has_ensemble)
-        leads.append(lead / rule.shape)
-        needed.append((leads[-1][..., None] * is_wrong).max(1))
+        needed.append(((lead / rule.shape)[..., None] * is_wrong).max(1))
     least = np.quantile(np.concatenate(needed), 1 - _RISK_SPENT * (1 - agreement), 0).max()
     strictness = _STEP ** np.ceil(np.log(max(least, 0.1)) / np.log(_STEP))
-    goes_on = np.logical_and.accumulate(np.concatenate(leads) <= strictness, 1)
+    lead, _ = _course(logs, weights, has_ensemble)
+    goes_on = np.logical_and.accumulate(lead <= strictness * rule.shape, 1)
     is_worth_it = 1 + goes_on.sum(1).mean() < _MOST_VIEWS * len(weights)
     return round(float(strictness), 3) if is_worth_it else None
 

@@ -1,6 +1,7 @@
 """What a run's results mean, in sentences for the terminal and the report."""
 
 import collections
+import math
 from typing import Any
 
 SIGNIFICANT = 0.05
@@ -44,7 +45,7 @@ def cautions(summary: dict[str, Any]) -> list[str]:
         found.append(
             f"{summary['unreadable']:,} unreadable image(s) are not scored; see unreadable.csv."
         )
-    if adaptive := summary.get("adaptive"):
+    if (adaptive := summary.get("adaptive")) and adaptive.get("strictness", True):
         found.append(
             f"Adaptive: of {adaptive['audited']:,} images audited with all views, "
             f"{adaptive['disagreed']} changed class (95% interval {bounds(adaptive['interval'])}). "
@@ -81,7 +82,9 @@ def speed_sentence(summary: dict[str, Any]) -> str:
         sentence += f" with {summary['runtime']}"
     if summary.get("rechecked"):
         sentence += f", {summary['rechecked']:,} near ties again in float32"
-    if timing["images_per_second"]:
+    if timing.get("model_passes", math.inf) < round(summary["examples"] * summary["mean_views"]):
+        sentence += f", {timing['model_passes']:,} model passes that the cache lacked"
+    elif timing["images_per_second"]:
         sentence += (
             f", {timing['images_per_second']:,.1f} images/s; "
             f"the {timing['bottleneck']} was the bottleneck"
