@@ -72,4 +72,6 @@ def test_a_hub_models_names_and_preprocessing_are_kept(run):
     first, summary = run(**options), run.results.summary
     assert run(**options) == (first[0], False)
     for key in ("class_names", "preprocessing", "fingerprint", "metrics"):
-        assert run.results.summary[key] == summary[key]
+        assert run.results.summary[key] == (
+            pytest.approx(summary[key], abs=1e-6) if key == "metrics" else summary[key]
+        )

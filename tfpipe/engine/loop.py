@@ -18,6 +18,7 @@ class Clock:
     started: float | None = None
     ended: float = 0.0
     images: int = 0
+    digested: int = 0  # Images that were read for the cache, which shows life before any score.
     waited: float = 0.0  # Seconds that a stream had no batch, as a mean over the streams.
 
     @property

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,6 +110,11 @@ class Recall:
             return batch
         is_same = self.plan.source.is_unchanged(batch["index"])
         return {**batch, "digest": np.where(is_same, self._digests(batch["index"]), NO_KEY)}
+
+    def find_digests(self, indices: np.ndarray, tick: Callable[[], None]) -> None:
+        """All at once, as some sources can only be read from their start."""
+        if self._digests:
+            self._digests(indices, tick)
 
     def without_pixels(self, indices: np.ndarray, size: int) -> Iterator[Batch]:
         """Batches that only stored outputs can answer."""

@@ -107,10 +107,16 @@ class Runner:
     ) -> Generator[Scores]:
         """Of the images that need no model, and so no decoding. Only the step can tell which."""
         pipeline, recall = self.plan.pipeline, self._recall
+
+        def tick() -> None:
+            clock.digested += 1
+            if not clock.digested % 64:
+                attend()
+
+        recall.find_digests(indices, tick)
         likely = [np.zeros(0, np.int32)]
         for batch in recall.without_pixels(indices, _LOOKED_UP_AT_ONCE):
             likely.append(batch["index"][self.scorer.may_be_stored(batch)])
-            attend()
         if not len(found := np.concatenate(likely)):
             return
         values = len(pipeline.models) * len(pipeline.policy.views) * pipeline.task.outputs
@@ -148,7 +154,7 @@ class Runner:
         writer = ProgressWriter(folder.progress, self.options.save_every, self.split)
 
         def attend() -> None:
-            check(clock.images)
+            check(clock.images + clock.digested)
             if writer.save_if_due():
                 self._recall.flush()
                 folder.check_still_ours()

@@ -26,7 +26,7 @@ class Cache:
         self.path, self.note, self.limit = Path(path), note, gigabytes * 1e9
         self._folders: dict[Path, OutputFolder] = {}
         self._writing = threading.Lock()
-        self.is_writable = True
+        self.is_writable = gigabytes > 0
 
     def write(self, path: Path, fill: Callable[[Path], object]) -> None:
         """`fill` writes the file at the path that it is given. A failure only ends the writing."""
@@ -50,7 +50,7 @@ class Cache:
     def trim(self) -> None:
         """Removes the files that were unused for longest, until the rest are within the limit."""
         entries, now = [], time.time()
-        for path in self.path.glob("*/*"):
+        for path in self.path.glob("*-v[0-9]*/*"):
             if found := _ENTRY.fullmatch(f"{path.parent.name}/{path.name}"):
                 with contextlib.suppress(OSError):
                     status = path.stat()

@@ -1,6 +1,7 @@
 """Each image's content as 64 bits. The cache keeps them, so a file is read for this only once."""
 
 import hashlib
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,8 +16,11 @@ class ImageDigests:
         self._shelf = Shelf(cache, "digests", source.root, 8)
         self._digests = np.full(len(source), NO_KEY, np.uint64)
 
-    def __call__(self, indices: np.ndarray) -> np.ndarray:
-        """`NO_KEY` for an image that cannot be read, or has changed since it was listed."""
+    def __call__(self, indices: np.ndarray, tick: Callable[[], None] = lambda: None) -> np.ndarray:
+        """`NO_KEY` for an image that cannot be read, or has changed since it was listed.
+
+        `tick` is called for each image that has to be read.
+        """
         source, unknown = self._source, self._unknown(indices)
         if len(unknown) and source.is_encoded:
             positions, rows = self._shelf.read(source.stamps[unknown])
@@ -24,6 +28,7 @@ class ImageDigests:
         if len(unknown := self._unknown(indices)):
             found = np.full(len(unknown), NO_KEY, "<u8")
             for content in source.contents(unknown):
+                tick()
                 if not content.fault:
                     found[np.searchsorted(unknown, content.index)] = _digest(content.image)
             found[~source.is_unchanged(unknown)] = NO_KEY
