@@ -19,7 +19,7 @@ from tfpipe.engine.devices import Devices, OnDevice
 from tfpipe.engine.plan import make_plan
 from tfpipe.engine.scorer import Scorer
 from tfpipe.report import verdict
-from tfpipe.training import job, trainer
+from tfpipe.training import live, trainer
 
 GPU = Devices("GPU", whole_step_xla=True)
 AUTOTUNING = "Failed to determine best cudnn convolution algorithm. Original error: "
@@ -27,7 +27,7 @@ AUTOTUNING = "Failed to determine best cudnn convolution algorithm. Original err
 
 @pytest.fixture
 def on_a_gpu(monkeypatch):
-    for module in (runner, job):
+    for module in (runner, live):
         monkeypatch.setattr(module, "find_devices", lambda *_: GPU)
 
 

@@ -19,6 +19,7 @@ from tfpipe.config.layers import (
     operational,
 )
 from tfpipe.config.options import CommandOptions, Options, option
+from tfpipe.config.ranking import RankingOptions
 from tfpipe.config.tasks import TASKS, TaskOptions
 from tfpipe.errors import InputError
 from tfpipe.views.steps import Custom
@@ -38,6 +39,7 @@ class EvaluateOptions(CommandOptions):
     task: TaskOptions
     preprocessing: PreprocessingOptions
     views: ViewOptions
+    ranking: RankingOptions
     run: RunOptions
     cluster: ClusterOptions
     output: OutputOptions
@@ -47,6 +49,7 @@ class EvaluateOptions(CommandOptions):
             raise InputError(f"--{name} does not apply to --task={self.task.name}.")
         if self.run.adaptive and self.task.merge != "mean":
             raise InputError("--adaptive stops on the running mean, so it needs --merge=mean.")
+        self.ranking.check(self.task)
 
     @property
     def custom_views(self) -> list[Custom]:
@@ -70,7 +73,10 @@ class EvaluateOptions(CommandOptions):
     def input_files(self) -> Iterator[str]:
         """All but the data's, which its source knows."""
         yield from self.output.flagfiles
-        models = model_names.expand([self.model.model, self.model.weights])
+        models = [
+            *model_names.expand(self.model.model),
+            *model_names.expand_weights(self.model.weights),
+        ]
         for path in (*models, self.task.class_names):
             if isinstance(path, str):
                 yield from (path, files.join(path, "saved_model.pb"))
@@ -91,6 +97,8 @@ class SheetOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PreviewOptions(EvaluateOptions):
+    WITHOUT = ("metric",)
+
     preview: SheetOptions
 
 
@@ -101,6 +109,8 @@ class SavedModelOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportOptions(EvaluateOptions):
+    WITHOUT = ("metric",)
+
     export: SavedModelOptions
 
 
@@ -139,6 +149,7 @@ class SearchOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AnalyzeOptions(EvaluateOptions):
+    WITHOUT = ("metric",)
     DEFAULTS: ClassVar = {"views": POOL}
     HELP: ClassVar = {
         "views": "The pool to choose from. It must have identity.",
@@ -155,6 +166,8 @@ class AnalyzeOptions(EvaluateOptions):
                 raise InputError(f"--run reads saved outputs, so --{name} does not apply.")
             return
         check_can_be_analysed(self.task)
+        if len(model_names.expand_weights(self.model.weights)) > 1:
+            raise InputError("analyze takes one model at a time.")
         if self.run.adaptive:
             raise InputError("analyze needs every view, and --adaptive skips some.")
         if self.views.policy.identity is None:

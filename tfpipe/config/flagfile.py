@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfpipe import files, imports
-from tfpipe.config.model_names import expand, is_builder
+from tfpipe.config.model_names import expand, expand_weights, is_builder
 from tfpipe.config.options import join_list
 from tfpipe.errors import InputError
 
@@ -73,7 +73,7 @@ def as_data(name: str, value: Any) -> Any:
     if not is_plain or (name == "class_names" and not isinstance(value, str)):
         return None
     if name in ("model", "weights"):
-        return list(map(_anchored, expand(items)))
+        return list(map(_anchored, (expand if name == "model" else expand_weights)(items)))
     if name in ("views", "augment", "augmentations"):
         return " ".join(", ".join(items).split())
     if name == "custom_objects" and value.endswith(".py"):

@@ -47,6 +47,9 @@ class Pipeline:
     has_ensemble: bool = False
     keeps_outputs: bool = False
     measures_doubt: bool = False  # The views' disagreement and the answer's entropy.
+    metric: str | None = None  # That ranks the models, in place of the task's own.
+    # The files of a sweep that are left out, and why.
+    unreadable_models: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def inputs(self) -> list[Input]:
@@ -133,9 +136,13 @@ class Plan:
         )
 
     def digest(self) -> str:
-        """Of the images and their labels."""
-        stamps = file_stamps("", list(self.pipeline.task.label_files(self.source)))
-        return self.source.digest() + hashlib.sha256(stamps.tobytes()).hexdigest()
+        return data_digest(self.source, self.pipeline.task)
+
+
+def data_digest(source: Source, task: Task) -> str:
+    """Of the images and their labels."""
+    stamps = file_stamps("", list(task.label_files(source)))
+    return source.digest() + hashlib.sha256(stamps.tobytes()).hexdigest()
 
 
 def open_data(
@@ -161,8 +168,10 @@ def import_code(options: EvaluateOptions) -> None:
     imports.load_fresh(options.code, options.model.import_dirs)
 
 
-def open_models(options: EvaluateOptions, *, from_cache: bool = False) -> list[Model]:
-    """A model `from_cache` can only be scored."""
+def open_models(
+    options: EvaluateOptions, *, from_cache: bool = False, unreadable: dict[str, str] | None = None
+) -> list[Model]:
+    """A model `from_cache` can only be scored. `unreadable` is as in `load_models`."""
     import_code(options)
     run, size = options.run, options.preprocessing.image_size
     is_usual = options.model.runtime in ("auto", "openvino") and run.precision in (
@@ -177,8 +186,8 @@ def open_models(options: EvaluateOptions, *, from_cache: bool = False) -> list[M
         and not has_accelerator
         and (cache := open_cache(run, lambda _: None))
     ):
-        return load_models(options.model, size, ConvertedModels(options, cache).open)
-    return load_models(options.model, size)
+        return load_models(options.model, size, ConvertedModels(options, cache).open, unreadable)
+    return load_models(options.model, size, unreadable=unreadable)
 
 
 def make_pipeline(
@@ -208,6 +217,7 @@ def make_pipeline(
         labelled,
         has_ensemble=options.model.ensemble,
         keeps_outputs=options.run.save_outputs,
+        metric=options.ranking.metric,
     )
 
 
@@ -215,9 +225,21 @@ def make_plan(options: EvaluateOptions, *, labelled: bool, is_for_scoring: bool 
     source = open_data(options.data, labelled=labelled, outputs=options.output_folders)
     if options.run.cache_dir and source.is_stream:
         raise InputError("cache_dir needs files or arrays, as a tf.data.Dataset has no manifest.")
-    loaded = open_models(options, from_cache=is_for_scoring)
+    # Only a ranking can do without one of its models. An ensemble would be another model.
+    is_sweep = labelled and is_for_scoring and not options.model.ensemble
+    failed: dict[str, str] = {}
+    loaded = open_models(
+        options, from_cache=is_for_scoring, unreadable=failed if is_sweep else None
+    )
     pipeline = make_pipeline(options, loaded, source, labelled=labelled)
-    labels = pipeline.task.read_labels(source) if labelled and not source.is_stream else None
+    pipeline.unreadable_models = failed
+    source.notes += [f"{path} is not scored. {reason}" for path, reason in failed.items()]
+    return plan_for(options, pipeline, source)
+
+
+def plan_for(options: EvaluateOptions, pipeline: Pipeline, source: Source) -> Plan:
+    has_labels = pipeline.is_labelled and not source.is_stream
+    labels = pipeline.task.read_labels(source) if has_labels else None
     strata = None if labels is None else pipeline.task.strata(labels)
     indices = sample(len(source), options.data.limit, strata, pipeline.seed)
     return Plan(pipeline, source, labels, indices)
@@ -239,6 +261,8 @@ def fingerprint_of(
         "names": pipeline.names if len(pipeline.models) > 1 else None,
         **more_settings,
     }
+    if pipeline.unreadable_models:
+        settings["unreadable"] = list(map(files.absolute, pipeline.unreadable_models))
     return fingerprint(
         command,
         settings,

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfpipe import demo, imports
@@ -19,6 +20,11 @@ KERAS_FILES = (".keras", ".h5", ".hdf5")
 
 def is_keras_model(given: Any) -> bool:
     return isinstance(given, keras_of(given).Model)
+
+
+def has_nan(model: keras.Model) -> bool:
+    """Among its weights, as after a training that diverged."""
+    return any(np.any(weight != weight) for weight in model.get_weights())
 
 
 def load_keras(given: Any, custom_objects: str | None) -> keras.Model:

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from tfpipe import demo, files, imports
 from tfpipe.config.layers import ModelOptions
-from tfpipe.config.model_names import expand, is_address, is_builder
+from tfpipe.config.model_names import expand, expand_weights, is_address, is_builder
 from tfpipe.errors import InputError, brief, suggestion
 from tfpipe.models import hub
-from tfpipe.models.keras_models import KERAS_FILES, from_keras, is_keras_model, load_keras
+from tfpipe.models.keras_models import KERAS_FILES, from_keras, has_nan, is_keras_model, load_keras
 from tfpipe.models.model import Model, image_input
 from tfpipe.models.runtimes import litert, onnx_runtime, pytorch
 
@@ -24,22 +24,54 @@ def load_models(
     options: ModelOptions,
     image_size: tuple[int, ...] = (),
     through: Callable[[Any, Any, Callable[[], Model]], Model] = lambda model, weights, load: load(),
+    unreadable: dict[str, str] | None = None,
 ) -> list[Model]:
-    """`image_size` is for a model that does not say which size it takes. `through` is a cache."""
+    """`image_size` is for a model that does not say which size it takes. `through` is a cache.
+
+    Given `unreadable`, a file that fails among several is left out, with its reason put there.
+    """
     if options.model is None:
         raise InputError("--model is missing: give a model file, a SavedModel or a preset.")
-    models, weights = expand(options.model), expand(options.weights)
+    models, weights = expand(options.model), expand_weights(options.weights)
     if not models or not weights:
         raise InputError("The list of models or weights is empty.")
     if len(models) > 1 and len(weights) > 1:
         raise InputError("Give several --model or several --weights, not both.")
-    loaded = [
-        through(model, one, functools.partial(_load, model, one, options, image_size))
-        for model in models
-        for one in weights
-    ]
+    pairs = [(model, one) for model in models for one in weights]
+    swept = weights if len(weights) > 1 else models
+    # Asked first, as a file may be rotated away meanwhile. One that never was is a wrong flag.
+    may_fail = [unreadable is not None and len(pairs) > 1 and _is_stored(one) for one in swept]
+    loaded, faults = [], {}
+    for place, pair in enumerate(pairs):
+        try:
+            model = through(*pair, functools.partial(_load, *pair, options, image_size))
+            if may_fail[place]:
+                check_weights(model)
+        except (InputError, FileNotFoundError, PermissionError) as error:
+            if not may_fail[place]:
+                raise
+            faults[swept[place]] = str(error)
+        else:
+            model.place = place
+            loaded.append(model)
+    if not loaded:
+        raise InputError(next(iter(faults.values())))
+    if unreadable is not None:
+        unreadable |= faults
     _name_apart(loaded)
     return loaded
+
+
+def _is_stored(given: Any) -> bool:
+    is_path = isinstance(given, str) and not is_address(given) and given != demo.ADDRESS
+    return is_path and bool(
+        files.exists(given) or files.exists(f"{given}.index") or files.glob(f"{given}.data-*")
+    )
+
+
+def check_weights(model: Model) -> None:
+    if model.keras_model is not None and has_nan(model.keras_model):
+        raise InputError("Some of its weights are NaN, as after a training that diverged.")
 
 
 def _load(

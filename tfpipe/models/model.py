@@ -20,6 +20,7 @@ class Model:
     dtype: tf.DType
     runtime: str = "tensorflow"  # The one that runs it as written.
     is_live: bool = False
+    place: int = 0  # In the list of models or weights, of which some may be left out.
     keras_model: Any = None
     # Of its files or weights, for a runtime that cannot look into it.
     digest: str = ""

@@ -13,17 +13,19 @@ from tfpipe.engine.stopping import audit
 from tfpipe.store.results import FORMAT_VERSION
 from tfpipe.store.scores import Scores
 from tfpipe.tasks.metrics import Metrics
+from tfpipe.tasks.ranking import Ranking
 
 
 def summarize(plan: Plan, scores: Scores) -> tuple[dict[str, Any], int]:
     """The summary, and the model that its top level describes: the best of several."""
     pipeline, metrics = plan.pipeline, plan.pipeline.task.metrics
     policy, task, names = pipeline.policy, pipeline.task, pipeline.names
+    ranking = Ranking(metrics, pipeline.metric)
     figures: list[dict[str, Any]] = [{} for _ in names]
     best = len(names) - 1 if pipeline.has_ensemble else 0
     if pipeline.is_labelled:
-        figures = [_figures(metrics, scores, number) for number in range(len(names))]
-        ranked = sorted(range(len(names)), key=lambda n: metrics.rank(figures[n]["metrics"]))
+        figures = [figures_of(metrics, scores, number) for number in range(len(names))]
+        ranked = sorted(range(len(names)), key=lambda n: ranking.key(figures[n]["metrics"]))
         best = ranked[0]
     rows = scores.tta(best)
     summary = {
@@ -44,6 +46,8 @@ def summarize(plan: Plan, scores: Scores) -> tuple[dict[str, Any], int]:
         "preprocessing": pipeline.model_at(best).describe(),
         "versions": versions(),
     }
+    if failed := pipeline.unreadable_models:
+        summary["unreadable_models"] = [{"model": k, "reason": v} for k, v in failed.items()]
     if "all_views_prediction" in rows:
         summary["adaptive"] = audit(rows, len(policy.views))
         summary["mean_views"] = summary["adaptive"].pop("mean_views")
@@ -56,13 +60,14 @@ def summarize(plan: Plan, scores: Scores) -> tuple[dict[str, Any], int]:
             {"view": view, "score": score} for view, score in zip(policy.names, means, strict=True)
         ]
     if len(names) > 1 and pipeline.is_labelled:
+        summary["ranked_by"] = ranking.metric
         summary["models"] = [
             {
                 "model": names[number],
                 **figures[number],
                 "against_best": None
                 if number == best
-                else metrics.compare(scores.tta(number), rows),
+                else ranking.compare(scores.tta(number), rows),
             }
             for number in ranked
         ]
@@ -78,7 +83,7 @@ def versions() -> dict[str, str]:
     }
 
 
-def _figures(metrics: Metrics, scores: Scores, model: int) -> dict[str, Any]:
+def figures_of(metrics: Metrics, scores: Scores, model: int) -> dict[str, Any]:
     rows, baseline = scores.tta(model), scores.baseline(model)
     return {
         "metrics": metrics(rows),

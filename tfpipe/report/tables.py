@@ -28,7 +28,8 @@ def metrics(summary: dict[str, Any]) -> Table:
 def models(summary: dict[str, Any]) -> Table | None:
     if "models" not in summary:
         return None
-    headline, compared = summary["headline"], summary["interval"]["metric"]
+    headline = summary.get("ranked_by", summary["headline"])
+    compared = summary["models"][1]["against_best"]["metric"]
     rows = [
         [
             model["model"],
@@ -38,8 +39,14 @@ def models(summary: dict[str, Any]) -> Table | None:
         ]
         for model in summary["models"]
     ]
+    rows += [[one["model"], "unreadable", "", ""] for one in summary.get("unreadable_models", ())]
     header = ["model", headline, f"{compared} against the best", "95% interval"]
     return Table(header, rows, "Models, the best first", marked=0)
+
+
+def unreadable_models(summary: dict[str, Any]) -> list[str]:
+    failed = summary.get("unreadable_models", ())
+    return [f"{one['model']} is not scored. {one['reason']}" for one in failed]
 
 
 def classes(summary: dict[str, Any]) -> Table | None:

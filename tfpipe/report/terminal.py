@@ -35,7 +35,8 @@ def show(results: Results) -> None:
         for table in [*tables.groups(summary, _MOST_GROUPS, metrics=1), tables.models(summary)]:
             if table:
                 show_table(table)
-    for sentence in [verdict.gain_sentence(summary), *verdict.cautions(summary)]:
+    cautions = [*verdict.cautions(summary), *tables.unreadable_models(summary)]
+    for sentence in [verdict.gain_sentence(summary), *cautions]:
         if sentence:
             say(sentence)
     say(verdict.preprocessing_sentence(summary))

@@ -14,11 +14,10 @@ from tfpipe import imports
 from tfpipe.config.training import TrainingCommandOptions
 from tfpipe.data.opening import sample
 from tfpipe.data.source import TEXT, Source
-from tfpipe.engine.devices import find_devices
 from tfpipe.engine.loop import Clock
 from tfpipe.engine.plan import Plan, fingerprint_of, make_pipeline, open_data, open_models
 from tfpipe.engine.runner import Runner, score_in_memory
-from tfpipe.engine.warmup import custom_views_digest, warm_up
+from tfpipe.engine.warmup import custom_views_digest
 from tfpipe.errors import InputError
 from tfpipe.report.progress import Reporter
 from tfpipe.report.summary import versions
@@ -29,6 +28,7 @@ from tfpipe.store.run_folder import open_run_folder
 from tfpipe.store.scores import Scores
 from tfpipe.store.tables import write_table
 from tfpipe.training.batches import Augmenter
+from tfpipe.training.live import live_devices, live_scorer
 from tfpipe.training.splits import Split, find_leaks
 from tfpipe.training.trainer import Trainer
 from tfpipe.views.augmentations import Augmentation
@@ -71,8 +71,7 @@ class TrainingJob:
         # Labelling's batch size changes no result, and a training's is in its own options.
         settings: dict[str, Any] = {"batch_size": None}
         if trained_on:
-            found = find_devices(None, self.reporter.note)
-            self._devices = dataclasses.replace(found, strategy=None, is_staged=False)
+            self._devices = live_devices(self.reporter.note)
             self.devices = self._devices.names
             self.trainer = Trainer(
                 self.model, self.pipeline, options, jit=self._devices.whole_step_xla
@@ -139,11 +138,7 @@ class TrainingJob:
             allowed=self.options.held_out.transductive,
         )
         largest = max((split.plan for split in self.splits.values()), key=lambda p: len(p.indices))
-        # For its checks and fallbacks. Its own model has frozen weights, so is of no use.
-        exact = dataclasses.replace(self.options.run, precision="float32")
-        frozen = warm_up(largest, exact, self._devices, lambda note: None)[0]
-        whole = dataclasses.replace(frozen.devices, is_staged=False)
-        scorer = frozen.with_models([self.trainer.forward], whole)
+        scorer = live_scorer(largest, self.options.run, self._devices, self.trainer.forward)
         with self.trainer:
             yield lambda split: score_in_memory(
                 split.plan, scorer, split.batches(scorer.batch_size)

@@ -23,6 +23,7 @@ from tfpipe.models.model import Model
 from tfpipe.models.runtimes.tensorflow_graph import apply
 from tfpipe.store.fingerprint import digest_of
 from tfpipe.training.batches import Stream
+from tfpipe.training.live import live_output
 from tfpipe.views.draws import seeded
 
 # The values of the model's variables, and then those of the optimiser's.
@@ -169,8 +170,7 @@ class Trainer:
         call = functools.partial(self._model.call, training=training)
         model = dataclasses.replace(self._model, call=call)
         with self._draws.in_use():
-            outputs = apply(model, images, self._options.output_name)
-        return tf.reshape(outputs, [-1, *self._prepared.runtime.output_shape])
+            return live_output(self._prepared.runtime, model, images)
 
     def _new_model(self) -> keras.Model:
         if is_builder(self._options.model):

@@ -93,7 +93,7 @@ class TensorFlowGraph(Runtime):
             size = (images.shape[1], images.shape[2])
             graph, weights = ready[size]
             shape = self._output_shapes[size]
-            return _in_batches(
+            return in_batches(
                 lambda batch: tf.reshape(graph(batch, weights), [-1, *shape]),
                 images,
                 self._fixed_batch,
@@ -102,7 +102,7 @@ class TensorFlowGraph(Runtime):
         return run
 
 
-def _in_batches(forward: Forward, images: tf.Tensor, size: int | None) -> tf.Tensor:
+def in_batches(forward: Forward, images: tf.Tensor, size: int | None) -> tf.Tensor:
     if size is None:
         return forward(images)
     count = images.shape[0] or tf.shape(images)[0]
