@@ -89,8 +89,8 @@ def main():
     options = {name: value for name, value in vars(parser.parse_args()).items() if value}
     model = keras.saving.load_model(options.pop("model"), compile=False)
     rounds, count = options.pop("rounds"), options.pop("checkpoints")
+    time_watch(model, options, count)  # First, as a child's peak memory starts at its parent's.
     time_callback(model, options, rounds)
-    time_watch(model, options, count)
 
 
 if __name__ == "__main__":

@@ -147,6 +147,7 @@ def test_a_file_that_is_overwritten_reuses_the_whole_step(pets, training, monkey
     training += [step for deed in deeds for step in (list, list, deed)]
     compiled = calls_of(monkeypatch, tfpipe.training.checkpoint_scorer, "live_scorer")
     own = options(pets, model=pets.model_path, weights="run", runtime="tensorflow")
+    own["tensorboard_dir"] = "logs"
     results = tfpipe.watch(**own | {"idle_seconds": 5})
     rows = [(one["step"], one["checkpoint"], one["metrics"]["nll"]) for one in results.checkpoints]
     assert rows == [
@@ -171,6 +172,7 @@ def test_a_file_that_is_overwritten_reuses_the_whole_step(pets, training, monkey
     again = tfpipe.watch(**own, overwrite=True, limit=9)
     assert (len(again.checkpoints), again.examples) == (1, 9)
     assert Path("out/mine.txt").exists()
+    assert len(scalars("logs", "tta_top1")) == 1
 
 
 def test_constants_that_a_checkpoint_changes_are_not_reused(pets, training):
@@ -215,6 +217,7 @@ def test_wrong_options_are_not_blamed_on_a_checkpoint(pets, training, change, me
     shutil.copy(pets.model_path, "run")
     with pytest.raises(InputError, match=message):
         tfpipe.watch(**options(pets, **change))
+    assert not Path("out").exists()
 
 
 @pytest.mark.parametrize(

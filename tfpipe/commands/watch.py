@@ -70,9 +70,6 @@ class _Watch:
 
     def run(self) -> Results:
         history, waiting = self.history, self.options.waiting
-        history.take_folder()
-        if self.events and self.options.output.overwrite:
-            self.events.clear()
         for entry in sorted(history.entries, key=lambda entry: entry["time"]):
             self.log(entry)
         earlier = f", after {len(history.entries):,} checkpoint(s)" * bool(history.entries)
@@ -139,6 +136,8 @@ class _Watch:
                     raise
                 return self.pass_over(checkpoint, str(error).replace(copy, checkpoint.path))
         entry = self.history.add(checkpoint, content, scores, self.scorer)
+        if self.events and self.options.output.overwrite and len(self.history.entries) == 1:
+            self.events.clear()
         self.log(entry)
         self.note(watching.line(self.publish(), entry))
         self.reporter.notes.pop()  # The table has it.

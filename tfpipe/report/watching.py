@@ -14,11 +14,12 @@ from tfpipe.store.results import Results
 from tfpipe.tasks.figures import Series
 
 _MOST_NAMES = 12
+_MOST_LINES = 40
 
 
 def show(results: Results) -> None:
     summary = results.summary
-    terminal.show_table(_table(summary, 40))
+    terminal.show_table(_table(summary, _MOST_LINES, with_intervals=False))
     for sentence in [*_findings(summary), *_cautions(summary), preprocessing_sentence(summary)]:
         say(sentence)
     say(f"Results are in {results.output_dir}")
@@ -44,7 +45,11 @@ def page(summary: dict[str, Any]) -> str:
         _findings(summary),
         [
             Section(
-                "The curve", [_curve(summary, summary["ranked_by"]), _table(summary, MOST_ROWS)]
+                "The curve",
+                [
+                    _curve(summary, summary["ranked_by"]),
+                    _table(summary, MOST_ROWS, with_intervals=True),
+                ],
             ),
             Section("Other metrics", [_curve(summary, name) for name in others]),
             Section("Settings", [*settings, Code(as_flagfile(summary["options"]), "run.flags")]),
@@ -116,7 +121,7 @@ def _cautions(summary: dict[str, Any]) -> list[str]:
     return found
 
 
-def _table(summary: dict[str, Any], most: int) -> Table:
+def _table(summary: dict[str, Any], most: int, *, with_intervals: bool) -> Table:
     """A long one has the best checkpoint and the latest."""
     entries, best, metric = summary["checkpoints"], _best(summary), summary["ranked_by"]
     shown = entries[-most:] if best in entries[-most:] else [best, *entries[1 - most :]]
@@ -126,20 +131,16 @@ def _table(summary: dict[str, Any], most: int) -> Table:
             entry["step"],
             number(entry["metrics"].get(metric)),
             number(against["gain"], "+") if (against := entry["against_best"]) else "",
-            bounds(against["interval"], "+") if against else "",
+            *[bounds(against["interval"], "+") if against else ""] * with_intervals,
+            f"{against['p_value']:.2g}" if against else "",
             _standing(summary, entry),
         ]
         for entry in shown
     ]
-    header = [
-        "checkpoint",
-        "step",
-        metric,
-        f"{_compared(summary)} against the best",
-        "95% interval",
-    ]
+    paired = [f"{_compared(summary)} against the best", *["95% interval"] * with_intervals, "p"]
     share = f": {len(shown)} of {len(entries):,}" * (len(shown) < len(entries))
-    return Table([*header, ""], rows, f"Checkpoints{share}", marked=shown.index(best))
+    header = ["checkpoint", "step", metric, *paired, ""]
+    return Table(header, rows, f"Checkpoints{share}", marked=shown.index(best))
 
 
 def _values(summary: dict[str, Any], kind: str, metric: str) -> np.ndarray:

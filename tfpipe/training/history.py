@@ -32,7 +32,8 @@ from tfpipe.training.checkpoint_scorer import CheckpointScorer
 
 Entry = dict[str, Any]  # A row of the table.
 
-TABLE, BEST_FLAGS, _UNREADABLE = "checkpoints.csv", "best.flags", "unreadable.csv"
+_TABLE, _BEST_FLAGS, _UNREADABLE = "checkpoints.csv", "best.flags", "unreadable.csv"
+_FILES = _TABLE, _BEST_FLAGS, _UNREADABLE
 
 
 class History:
@@ -42,7 +43,7 @@ class History:
         self._options, self._source, self._note = options, source, note
         self.folder = folder
         folder.settle("any", None)  # Each checkpoint has a precision of its own.
-        folder.has_work([TABLE, BEST_FLAGS, _UNREADABLE])
+        folder.has_work(_FILES)
         earlier = None if folder.overwrite else folder.finished()
         if earlier:
             task = make_task(options.task, earlier["output_shape"])
@@ -54,7 +55,9 @@ class History:
         self.summary: dict[str, Any] = earlier or {"checkpoints": []}
         self.entries: list[Entry] = self.summary["checkpoints"]
 
-    def take_folder(self) -> None:
+    def _take_folder(self) -> None:
+        """Only with the first row, so that a wrong flag neither claims it nor costs its table."""
+        self.folder.has_work(_FILES)
         self.folder.take(self._note)
         self.folder = dataclasses.replace(self.folder, overwrite=False)
 
@@ -91,6 +94,8 @@ class History:
         # Of equals the earliest stays the best.
         entries = sorted([*self.entries, entry], key=lambda one: one["step"])
         best = min(entries, key=lambda one: ranking.key(one["metrics"]))
+        if not self.entries:
+            self._take_folder()
         with ProgressWriter(self.folder.progress, 0, _key(entry)) as writer:
             writer.add(scores)
         self.entries[:] = entries
@@ -159,11 +164,11 @@ class History:
         }
 
         def write_files(stage: Path) -> None:
-            write_table(stage / TABLE, watching.columns(summary))
+            write_table(stage / _TABLE, watching.columns(summary))
             ids, reasons = (np.array(list(part), TEXT) for part in (failed, failed.values()))
             write_table(stage / _UNREADABLE, {"id": ids, "reason": reasons})
             if flags := watching.best_flags(summary, self._options.watched):
-                (stage / BEST_FLAGS).write_bytes(flags.encode())
+                (stage / _BEST_FLAGS).write_bytes(flags.encode())
 
         self._publish(write_files)
         return summary
