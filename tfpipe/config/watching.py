@@ -43,7 +43,6 @@ class WatchOptions(EvaluateOptions):
         "metric": "The metric that names the best checkpoint. Default: the task's first.",
         "cache_dir": "A local folder that keeps the decoded images for a restart.",
         "overwrite": "Forget the table in --output_dir, and begin again.",
-        "max_unreadable": "More unreadable images and checkpoints than this end with status 3.",
     }
 
     tensorboard: TensorBoardOptions
