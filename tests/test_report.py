@@ -224,7 +224,8 @@ def test_a_stream_has_no_pictures_and_several_models_are_ranked(pets):
     assert "The best of 2" in page.answer
 
 
-def test_an_adaptive_run_states_its_real_cost(pets):
+def test_an_adaptive_run_states_its_real_cost(pets, monkeypatch):
+    monkeypatch.setattr("tfpipe.engine.runner.Runner.calibrate", lambda _: 3.5)
     results = tfpipe.evaluate(**pets.options, views="affine5", adaptive=True)
     assert results.mean_views < 5
     assert f"{results.mean_views:.3g} model passes" in pages.report(results).answer

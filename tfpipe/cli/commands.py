@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -43,7 +44,8 @@ def _results(report: str) -> Callable[[Results | None, dict[str, Any]], int]:
             return 0
         if keywords.get("shard") or is_chief():
             importlib.import_module(f"tfpipe.report.{report}").show(results)
-        return int(results.unreadable)
+        # No --max_unreadable excuses a model that was left out.
+        return sys.maxsize if results.summary.get("unreadable_models") else int(results.unreadable)
 
     return conclude
 

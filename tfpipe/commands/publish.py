@@ -66,7 +66,9 @@ def publish(
             header["run"] = {
                 "model": pipeline.names[number],
                 "fingerprint": folder.claim.fingerprint,
-                "options": of_one_model(folder.options, number),
+                "options": of_one_model(
+                    folder.options, pipeline.models[number].runtime.model.place
+                ),
                 "preprocessing": pipeline.models[number].describe(),
                 "unreadable": len(unreadable),
                 "seconds": time.perf_counter() - began,

@@ -1,6 +1,7 @@
 """A run's results on standard output."""
 
 import dataclasses
+import sys
 
 import rich.box
 import rich.table
@@ -22,7 +23,8 @@ def show_table(table: Table, most_rows: int | None = None) -> None:
         drawn.add_row(*map(printable, row))
     if table.title:
         say(table.title)
-    Console(markup=False, emoji=False, highlight=False).print(drawn)
+    width = None if sys.stdout.isatty() else 160  # A log has no edge to fold at.
+    Console(width=width, markup=False, emoji=False, highlight=False).print(drawn)
 
 
 def show(results: Results) -> None:
