@@ -108,3 +108,18 @@ def test_the_digest_follows_the_weights_and_not_the_names():
     assert frozen(twin).digest() == frozen(model).digest()
     twin.weights[-1].assign_add(np.full(5, 1e-6, np.float32))
     assert frozen(twin).digest() != frozen(model).digest()
+
+
+def test_a_digest_sees_into_called_functions_but_not_their_names():
+    def digest(factor, swapped=False):
+        @tf.function(jit_compile=True)  # So that freezing leaves it a call.
+        def inner(x):
+            return (x * factor, x + 1)[:: -1 if swapped else 1]
+
+        outer = tf.function(lambda x: tf.subtract(*inner(x)))
+        graph = freeze(outer.get_concrete_function(tf.TensorSpec([None, 4])))
+        assert graph.library.function
+        return graph.digest()
+
+    assert digest(2) == digest(2)
+    assert len({digest(2), digest(3), digest(2, swapped=True)}) == 3

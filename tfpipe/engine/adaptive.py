@@ -5,6 +5,7 @@ the same shapes. Several models, and their ensemble, stop together.
 """
 
 import functools
+import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -15,11 +16,13 @@ import tensorflow as tf
 from tfpipe.data.feed import Batch
 from tfpipe.data.source import Source
 from tfpipe.engine.devices import Devices, fetched
+from tfpipe.engine.recall import Recall
 from tfpipe.engine.scorer import Probed, Scorer, check_sound
 from tfpipe.engine.stages import Groups
 from tfpipe.engine.step import Step
-from tfpipe.engine.stopping import NOT_AUDITED, Rule
+from tfpipe.engine.stopping import NOT_AUDITED, Rule, calibrated, sample_size
 from tfpipe.errors import InputError
+from tfpipe.store.run_folder import Note
 from tfpipe.store.scores import ModelScores, Scores, concatenate, take
 from tfpipe.tasks.merge import TINY
 from tfpipe.views.steps import IDENTITY
@@ -188,6 +191,24 @@ class AdaptiveScorer(Scorer):
             index, logs = concatenate(list(pool.map(of, batches)))
         logs = logs[np.argsort(index)]
         return np.asarray(logs[np.isfinite(logs).all((1, 2, 3))])
+
+
+def calibrate(scorer: Any, recall: Recall, agreement: float, note: Note) -> float | None:
+    """The rule's strictness, from all views of a sample. None to run them all."""
+    plan, count, size = recall.plan, sample_size(agreement), scorer.batch_size
+    if len(plan.indices) <= 2 * count and not plan.source.is_stream:
+        note(f"All views run, as calibrating --adaptive would take {count} of the images.")
+        return None
+    batches = plan.batches(plan.feed(), plan.sample(count, plan.pipeline.seed), size)
+    if plan.source.is_stream:
+        batches = itertools.islice(batches, -(-count // size))
+    logs, strictness = scorer.all_views(map(recall.with_digests, batches))[:count], None
+    if len(logs) >= count / 2:
+        weights, has_ensemble = scorer.rule.weights, plan.pipeline.has_ensemble
+        strictness = calibrated(logs, weights, agreement, has_ensemble=has_ensemble)
+    if strictness is None:
+        note(f"All views run, as a rule that keeps {agreement:.1%} of the answers saves little.")
+    return strictness
 
 
 def _leads(state: Batch, found: _Stage, answered: np.ndarray, bar: float, stage: int) -> np.ndarray:

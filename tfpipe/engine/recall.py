@@ -80,9 +80,9 @@ class Recall:
         self._digests = self._cache and ImageDigests(self._cache, plan.source)
         self._stored: dict[Any, StoredOutputs | None] = {}
 
-    def for_plan(self, cache: Cache | None, plan: Plan) -> "Recall":
+    def for_plan(self, plan: Plan) -> "Recall":
         """Of other images, for the same models."""
-        twin = self if plan is self.plan else Recall(cache, plan)
+        twin = self if plan is self.plan else Recall(self._cache, plan)
         twin._stored = self._stored
         return twin
 

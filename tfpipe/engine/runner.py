@@ -2,20 +2,18 @@
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
 
 import numpy as np
 
 from tfpipe.config.layers import RunOptions
 from tfpipe.data.feed import Batch
+from tfpipe.engine.adaptive import AdaptiveScorer, calibrate
 from tfpipe.engine.devices import find_devices, true_float32
 from tfpipe.engine.loop import Clock, run_streams
 from tfpipe.engine.plan import Plan
 from tfpipe.engine.recall import Recall
 from tfpipe.engine.scorer import Scorer
-from tfpipe.engine.stopping import calibrated, sample_size
 from tfpipe.engine.warmup import Calibration, warm_up
 from tfpipe.store.cache import open_cache
 from tfpipe.store.progress import ProgressWriter, SavedProgress
@@ -39,7 +37,7 @@ class Runner:
     def for_plan(self, plan: Plan, split: str = "data") -> "Runner":
         """Shares the compiled step."""
         twin = Runner(plan, self.options, self.note, split)
-        twin.scorer, twin._recall = self.scorer, self._recall.for_plan(self._cache, plan)
+        twin.scorer, twin._recall = self.scorer, self._recall.for_plan(plan)
         return twin
 
     def warm_up(self, precision: str | None = None) -> Calibration:
@@ -52,34 +50,13 @@ class Runner:
         return calibration
 
     def calibrate(self) -> float | None:
-        """How strict adaptive views must be, from all views of a sample. None to run them all."""
-        plan, options, pipeline = self.plan, self.options, self.plan.pipeline
-        count = sample_size(options.agreement)
-        if len(plan.indices) <= 2 * count and not plan.source.is_stream:
-            self.note(f"All views run, as calibrating --adaptive would take {count} of the images.")
-            return None
-        scorer = self._adaptive()
-        batches = plan.batches(plan.feed(), plan.sample(count, pipeline.seed), scorer.batch_size)
-        batches = itertools.islice(batches, -(-count // scorer.batch_size) + 1)
+        """How strict adaptive views must be. None to run them all."""
         with true_float32():
-            logs = scorer.all_views(map(self._recall.with_digests, batches))[:count]
-        strictness = None
-        if len(logs) >= count / 2:
-            weights, has_ensemble = scorer.rule.weights, pipeline.has_ensemble
-            strictness = calibrated(logs, weights, options.agreement, has_ensemble=has_ensemble)
-        if strictness is None:
-            self.note(
-                f"All views run, as stopping early would keep under {options.agreement:.1%} of the "
-                "answers, or save little."
-            )
-        return strictness
+            return calibrate(self.scorer.fast, self._recall, self.options.agreement, self.note)
 
     def use(self, strictness: float | None) -> None:
-        if self.options.adaptive:
-            self._adaptive().rule.strictness = strictness
-
-    def _adaptive(self) -> Any:
-        return getattr(self.scorer, "fast", self.scorer)
+        if isinstance(scorer := self.scorer.fast, AdaptiveScorer):
+            scorer.rule.strictness = strictness
 
     def scores(
         self, indices: np.ndarray, clock: Clock, attend: Callable[[], None]

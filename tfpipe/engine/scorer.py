@@ -47,6 +47,13 @@ class Scorer:
     def batch_size(self) -> int:
         return self.size * len(self.devices.names)
 
+    @property
+    def fast(self) -> Self:
+        """As of a `RecheckingScorer`. Here one scorer is both."""
+        return self
+
+    exact = fast
+
     def with_models(
         self,
         forwards: Sequence[Forward],

@@ -70,10 +70,7 @@ class Stages:
             passes[:] += needed.sum(0)
             if pixels and needed.any():
                 images = np.asarray(viewed()[model][group])
-                found = forwards[model](images if rows.all() else images[rows.ravel()])
-                if list(found.shape[1:]) != shape:  # A map, at another size than the first.
-                    outputs = np.zeros((*rows.shape, *found.shape[1:]), np.float32)
-                outputs[rows] = found
+                outputs = _computed(forwards[model], images, rows, outputs)
                 if cache:
                     cache.add(views, batch, needed, outputs[:, :count])
             return tf.constant(outputs.reshape(-1, *outputs.shape[2:]))
@@ -95,6 +92,20 @@ class Stages:
                 self._traced[number, kind] = function
                 return result
         return self._traced[number, kind](*arguments)
+
+
+def _computed(
+    forward: Forward, images: np.ndarray, rows: np.ndarray, known: np.ndarray
+) -> np.ndarray:
+    """The outputs, [views, images, ...]: the model's for `rows`, and else the `known`."""
+    if rows.all():
+        found = np.asarray(forward(images))
+        return found.reshape(*rows.shape, *found.shape[1:])
+    found = forward(images[rows.ravel()])
+    if found.shape[1:] != known.shape[2:]:  # A map, at another size than the first.
+        known = np.zeros((*rows.shape, *found.shape[1:]), np.float32)
+    known[rows] = found
+    return known
 
 
 def on_arrays(runtime: Runtime, forward: Forward, rows: int) -> Forward:

@@ -15,6 +15,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from tfpipe.models.graph_digests import Functions
+
 Node = Any  # tf.compat.v1.NodeDef; a tensor is named "node", or "node:1" for a later output.
 
 _CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
@@ -99,18 +101,17 @@ class Graph:
     def digest(self) -> str:
         """Changes with any operation or weight, and not with the names that Keras made up."""
         place = {self.input: 0}
-        digest = hashlib.sha256(self.library.SerializeToString(deterministic=True))
+        digest, functions = hashlib.sha256(), Functions(self.library)
         for name, node in self.nodes.items():
             for source in map(producer, node.input):
                 if source not in place and source in self.constants:
                     value = self.constants[source]
-                    digest.update(repr(value.shape).encode() + value.tobytes())
+                    digest.update(repr((value.shape, value.dtype)).encode() + value.tobytes())
                 place.setdefault(source, len(place))
             place.setdefault(name, len(place))
-            unnamed = _clone(node)
-            unnamed.name = ""
-            unnamed.input[:] = [f"{place[producer(t)]}:{t.partition(':')[2]}" for t in node.input]
-            digest.update(unnamed.SerializeToString(deterministic=True))
+            inputs = [(place[producer(t)], t.partition(":")[2]) for t in node.input]
+            digest.update(repr((functions.operation(node), inputs)).encode())
+        digest.update(self.output.partition(":")[2].encode())
         return digest.hexdigest()
 
     def __call__(self, images: tf.Tensor, weights: Mapping[str, Any] | None = None) -> tf.Tensor:
@@ -216,33 +217,3 @@ def _clone(node: Node) -> Node:
     clone = tf.compat.v1.NodeDef()
     clone.CopyFrom(node)
     return clone
-
-
-def trace_digest(function: Any) -> str:
-    """Of a concrete function that cannot be frozen: its operations and captured constants."""
-    definition = function.graph.as_graph_def()
-    library = {one.signature.name: one for one in definition.library.function}
-
-    def described(nodes: Any, arguments: Any = ()) -> list[str]:
-        """Each operation by what it is and what it reads, as gradients have no fixed order."""
-        known = {one.name: f"argument {at}" for at, one in enumerate(arguments)}
-        for node in nodes:
-            inputs = [(known[producer(t)], t.partition(":")[2]) for t in node.input if t[0] != "^"]
-            facts = (
-                len(known) if node.op == "Placeholder" else body(node.op) or node.op,
-                sorted(inputs) if node.op == "AddN" else inputs,
-                [attribute(node.attr[key]) for key in sorted(node.attr) if key[0] != "_"],
-            )
-            known[node.name] = hashlib.sha256(repr(facts).encode()).hexdigest()
-        return sorted(known.values())
-
-    def body(name: str) -> list[Any]:
-        function = library.get(name)
-        return described(function.node_def, function.signature.input_arg) if function else []
-
-    def attribute(value: Any) -> Any:
-        bodies = [body(function.name) for function in (value.func, *value.list.func)]
-        return bodies if any(bodies) else value.SerializeToString(deterministic=True)
-
-    constants = [t.numpy().tobytes() for t in function.captured_inputs if t.dtype.is_numeric]
-    return hashlib.sha256(repr((described(definition.node), constants)).encode()).hexdigest()

@@ -20,7 +20,7 @@ from tfpipe.engine.runner import Runner, score_in_memory
 from tfpipe.engine.scorer import Scorer
 from tfpipe.engine.warmup import probe_of, settle_outputs
 from tfpipe.engine.ways import Scorers
-from tfpipe.models.graph import trace_digest
+from tfpipe.models.graph_digests import trace_digest
 from tfpipe.models.model import Model
 from tfpipe.models.runtime import Runtime
 from tfpipe.report.progress import Reporter
@@ -81,8 +81,7 @@ class CheckpointScorer:
                 return
         runner = Runner(plan, self._run, self._note)
         found = runner.warm_up()
-        fast = getattr(runner.scorer, "fast", runner.scorer)
-        exact = getattr(runner.scorer, "exact", runner.scorer)
+        fast, exact = runner.scorer.fast, runner.scorer.exact
         self._scorers = _Compiled(
             plan, self._run, fast.devices, fast.size, True, Recall(None, plan), exact
         )

@@ -15,7 +15,7 @@ from tfpipe.config.training import TrainingCommandOptions, TrainingOptions
 from tfpipe.engine.devices import failure_kind, is_out_of_memory, with_xla_fallback
 from tfpipe.engine.plan import Pipeline
 from tfpipe.errors import InputError, brief
-from tfpipe.models.graph import trace_digest
+from tfpipe.models.graph_digests import trace_digest
 from tfpipe.models.keras2_draws import Keras2Draws
 from tfpipe.models.keras2_models import clone, is_keras2, keras_of, seeds_from_python
 from tfpipe.models.keras_models import is_keras_model, load_keras
