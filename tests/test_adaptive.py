@@ -90,6 +90,19 @@ def test_all_views_run_where_no_saving_is_safe_or_the_images_are_few():
         assert answers == views.mean(0).argmax(1).tolist()[: len(images)]
 
 
+def test_a_shard_takes_the_rule_of_one_that_began_while_it_calibrated(monkeypatch):
+    options = {"model": sure_model()[0], "data": (IMAGES, np.arange(150) % 7), "views": VIEWS}
+    options |= {"adaptive": True, "precision": "float32", "output_dir": "out"}
+
+    def slowly(_):
+        monkeypatch.setattr(Runner, "calibrate", lambda _: 1.0)
+        tfpipe.evaluate(**options, shard="0/2")
+        return 1.1
+
+    monkeypatch.setattr(Runner, "calibrate", slowly)
+    assert tfpipe.evaluate(**options, shard="1/2").adaptive["strictness"] == 1
+
+
 def test_a_resume_and_other_shards_keep_the_first_rule(monkeypatch):
     rules = iter([2.0, 9.0])
     monkeypatch.setattr(Runner, "calibrate", lambda _: next(rules))

@@ -150,3 +150,16 @@ def test_the_limit_evicts_what_was_unused_for_longest_and_only_tfpipes_own(folde
     assert not any(path.exists() for path in unused)
     assert len(list(edited.parent.glob(".tfpipe-cache-*"))) == 1
     assert read(folder, interpolation="nearest") == (cold, "")
+
+
+def test_canvases_give_way_to_older_outputs_and_a_killed_runs_draft_goes(folder):
+    outputs = shelf.Shelf(Cache("cache", 1, print), "outputs", "any", 4000)
+    outputs.add(np.ones(1, np.uint64), np.zeros((1, 1000), np.float32))
+    (kept,) = outputs.folder.glob("*.npy")
+    old, young = (outputs.folder / f".tfpipe-cache-{digit * 32}.draft" for digit in "01")
+    old.mkdir(), young.mkdir()
+    for path in (kept, old):
+        os.utime(path, (0, 0))
+    read(folder, limit=8000 / 1e9)
+    assert [path.exists() for path in (kept, old, young)] == [True, False, True]
+    assert 5000 < sum(path.stat().st_size for path in Path("cache").glob("*/*.npy")) <= 8000

@@ -172,7 +172,7 @@ def test_only_shared_images_with_the_same_label_count():
         assert says(found, text)
     assert "nll" not in found.metrics
     with pytest.raises(InputError, match="nll is not known"):
-        tfpipe.compare("a", "b", metric="nll", max_drop=1)
+        tfpipe.compare("a", "b", metric="nll", max_drop=0.9)
 
 
 @pytest.mark.parametrize("old", [False, True])
@@ -219,7 +219,7 @@ def test_groups_of_two_old_runs_are_gated_by_their_own_figures():
     assert found.gate["failures"] == ["top1 for site=x is worse by 0.4."]
     assert says(found, "groups by site have the runs' own figures")
     with pytest.raises(InputError, match="cannot judge"):
-        tfpipe.compare("a", run("c", merged[:99], label[:99]), max_drop=1, each_group=True)
+        tfpipe.compare("a", run("c", merged[:99], label[:99]), max_drop=0.9, each_group=True)
 
 
 def test_masks_are_paired_by_their_counts_or_by_each_images_iou():
@@ -236,7 +236,10 @@ def test_masks_are_paired_by_their_counts_or_by_each_images_iou():
     ious = tuple(
         reference.jaccard_score(truth.ravel(), a.ravel(), average="macro") for a in answers
     )
-    new, mixed = tfpipe.compare("a", "b"), tfpipe.compare("c", "b", max_drop=1, require_proof=True)
+    new, mixed = (
+        tfpipe.compare("a", "b"),
+        tfpipe.compare("c", "b", max_drop=0.9, require_proof=True),
+    )
     assert ious == figures(new.metrics["mean_iou"])
     assert ious == figures(mixed.metrics["mean_iou"])
     assert (new.fixed, new.worse, len(new.per_class)) == (None, mixed.worse, 3)
@@ -264,19 +267,19 @@ def test_the_gate_is_exact_and_never_passes_by_default(capsys):
     assert status("--max_drop=0.1", "--each_group") == 0
     assert status("--max_drop=0.01", "--metric=nll") == 4
     assert status("--max_drop=0", "--metric=nll", runs="ba") == 0
-    assert status("--max_drop=1", "--metric=auc", "--each_group") == 4
+    assert status("--max_drop=0.9", "--metric=auc", "--each_group") == 4
     assert "auc for side=0 is not defined" in capsys.readouterr().out
     run("c", right[:3], label[:3])
     assert status("--max_drop=0", "--metric=nll", "--require_proof", runs="ac") == 4
     run("d", right, label, summary={"groups": {"site": [{"value": "gone"}]}}, groups={"site": site})
-    assert status("--max_drop=1", "--each_group", runs="db") == 4
+    assert status("--max_drop=0.9", "--each_group", runs="db") == 4
     run("e", right, label, ids=list(map(str, range(200))))
     run("f", right, 1 - label)
     run("g", right, right.astype(np.float32), "regression")
     for flags, runs, message in (
         (["--each_group"], "ab", "needs --max_drop"),
         (["--max_drop=nan"], "ab", "must be"),
-        (["--max_drop=1", "--each_group"], "bb", "finds no groups"),
+        (["--max_drop=0.9", "--each_group"], "bb", "finds no groups"),
         (["--metric=top"], "ab", "Did you mean"),
         ([], "ae", "share no image"),
         ([], "af", "nothing to compare"),
@@ -389,6 +392,36 @@ def test_limited_and_unlabelled_runs_say_so():
     changed = sum("ab".index(a["prediction"]) != int(b["prediction"]) for a, b in pairs)
     assert tfpipe.compare(whole, answers).changed == changed
     with pytest.raises(InputError, match="need labels"):
-        tfpipe.compare(whole, answers, max_drop=1)
+        tfpipe.compare(whole, answers, max_drop=0.9)
     with pytest.raises(InputError, match="has replaced"):
         tfpipe.compare(whole, part)
+
+
+def test_the_gate_fails_on_what_it_cannot_see():
+    old, _, label = guesses(80)
+    groups = {"kind": label.astype(str)}
+    run("a", old, label, groups=groups), run("b", old, label, groups=groups)
+    gate = {"max_drop": 0.01, "overwrite": True}
+    assert tfpipe.compare("a", "b", **gate, each_group=True).passed
+    assert not tfpipe.compare("a", "b", **gate, each_group=True, metric="kappa").passed
+    assert not tfpipe.compare("a", "b", **gate, metric="macro_f1", require_proof=True).passed
+
+    with pytest.raises(InputError, match=r"--max_drop=0\.05"):
+        tfpipe.compare("a", "b", max_drop=5)
+
+    kept = label > 0
+    ids = [f"{n}.png" for n in np.flatnonzero(kept)]
+    run("fewer", old[kept], label[kept], ids=ids)
+    assert tfpipe.compare("a", "fewer", **gate).passed
+    assert not tfpipe.compare("a", "fewer", **gate, each_group=True).passed
+    run("failed", old[kept], label[kept], ids=ids, summary={"unreadable": 1})
+    Path("failed/unreadable.csv").write_text(f"id,reason\n{kept.argmin()}.png,cut short\n")
+    assert "could not read 1" in tfpipe.compare("a", "failed", **gate).gate["failures"][0]
+
+
+@pytest.mark.parametrize(("positives", "has_interval"), [(3, False), (30, True)])
+def test_a_rank_metric_needs_some_positives_for_its_interval(positives, has_interval):
+    old, new, _ = guesses(200, 2)
+    label = (np.arange(200) < positives).astype(np.int32)
+    found = tfpipe.compare(run("a", old, label), run("b", new, label)).metrics["auc"]
+    assert bool(found["interval"]) == has_interval

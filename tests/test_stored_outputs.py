@@ -4,6 +4,7 @@ import random
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,7 +13,7 @@ import tfpipe
 from tests import jobs
 from tests.samples import CLASSES, HEIGHT, WIDTH, noise, small_model
 from tfpipe.data.feed import Feed
-from tfpipe.engine import runner
+from tfpipe.engine import recall, runner
 from tfpipe.engine.devices import Devices
 
 VIEWS = ["identity", "hflip", "rotate(10)", "rotate(10.000001)", "noise(0.2)", "shift(x=0.2)"]
@@ -123,6 +124,9 @@ def test_an_accelerators_step_fills_the_cache_and_reads_it(options, monkeypatch,
     options |= {"views": "hflip, vflip, identity", "adaptive": adaptive, "batch_size": 16}
     first = passes(options)
     assert assert_as_cold(options) == (0, first)
+    for path in Path("cache").glob("outputs-*/*.npy"):
+        np.load(path, mmap_mode="r+")["checksum"] += 1
+    assert passes(options) > 0 == passes(options)
 
 
 def test_a_users_view_or_function_is_always_run(options, pets):
@@ -154,3 +158,17 @@ def test_an_image_swapped_during_a_run_leaves_no_output_under_the_old_content(
 def test_a_stopped_run_keeps_its_outputs(options):
     saved = jobs.interrupt(options | {"cache_dir": "cache", "batch_size": 4}, after=20)
     assert passes(options) <= 2 * (60 - saved)
+
+
+def test_no_run_gets_the_outputs_of_one_that_differs_a_little(options, monkeypatch):
+    images = keras.Input((HEIGHT, WIDTH, 3))
+    halves = keras.ops.split(small_model(14, activation=None)(images), 2, -1)
+    named = keras.Model(images, dict(zip("ab", halves, strict=True)))
+    options |= {"views": "identity", "limit": 7}
+    for half in halves:
+        assert passes(options, model=keras.Model(images, half)) == 7
+    for name in "ab":
+        assert passes(options, model=named, output_name=name, normalize="signed") == 7
+    assert [passes(options, ignore_exif=ignore) for ignore in (False, True, True)] == [7, 7, 0]
+    monkeypatch.setattr(recall, "software", lambda: ["newer"])
+    assert passes(options) == 7

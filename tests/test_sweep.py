@@ -12,6 +12,7 @@ from tests.test_watch import drifted, probabilities
 from tfpipe.cli.main import execute
 from tfpipe.config.ranking import METRICS
 from tfpipe.config.tasks import TASKS
+from tfpipe.store.image_scores import read_scores
 
 
 def test_a_sweep_ranks_by_the_metric_and_pays_only_for_a_new_checkpoint(pets):
@@ -42,12 +43,13 @@ def test_an_unreadable_file_is_named_and_is_no_clean_exit(pets, capsys):
     Path("run/1.keras").write_bytes(pets.model_path.read_bytes()[:999])
     pets.model.save("run/2.keras")
     flags = ["evaluate", *pets.flags, "--model=run/*.keras", "--output_dir=out"]
-    for wrong in ("--ensemble", "--model=run/2.keras,run/typo.keras"):
+    for wrong in ("--ensemble", "--model=run/2.keras,run/typo.keras", "--metric=auc"):
         assert execute([*flags, wrong]) == 2
     status = execute([*flags, "--save_outputs", "--max_unreadable=5"])
     results = tfpipe.Results.load("out")
     assert [one["model"] for one in results.unreadable_models] == ["run/1.keras"]
     for text in (" ".join(results.notes), capsys.readouterr().out):
         assert "run/1.keras is not scored" in text
+    assert read_scores("out").header["options"]["model"] == [os.path.abspath("run/2.keras")]
     saved = json.loads(Path("out/outputs/outputs.json").read_text())
     assert (status, saved["run"]["options"]["model"]) == (3, [os.path.abspath("run/2.keras")])

@@ -251,3 +251,14 @@ def test_only_checkpoints_are_found_and_in_order(folder):
     assert found("/", "weights") == ["ckpt-3", "m8.weights.h5", "m9.keras", "m10.keras"]
     with find_checkpoints(f"{folder}/ckpt-3", "weights")[0].copied() as (path, _):
         assert Path(f"{path}.index").read_text() == "ckpt-3.index"
+
+
+def test_overwrite_removes_only_its_own_tables_events(pets):
+    os.mkdir("run")
+    pets.model.save("run/1.keras")
+    options = pets.options | {"model": "run", "views": "identity", "limit": 7, "idle_seconds": 0}
+    counts = []
+    for folder in ("first", "second", "second"):
+        tfpipe.watch(**options, tensorboard_dir="logs", output_dir=folder, overwrite=True)
+        counts.append(len(list(Path("logs").glob("events.*"))))
+    assert counts == [1, 2, 2]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.analysis.paired_runs import PairedRuns, differ, taken
+from tfpipe.config.ranking import LOWER_IS_BETTER
 from tfpipe.tasks import statistics
 from tfpipe.tasks.metrics import plain
 from tfpipe.tasks.samples import Resamples, Samples
@@ -28,13 +29,13 @@ def of_whole_runs(paired: PairedRuns) -> dict[str, Difference]:
     """From the runs' own figures, with no intervals, if those are of just the shared images."""
     old, new = (run.summary["metrics"] for run in paired.runs)
     names = [name for name in old if name in new and paired.is_whole]
-    return {name: _difference(paired.task, name, old[name], new[name]) for name in names}
+    return {name: _difference(name, old[name], new[name]) for name in names}
 
 
 def of_classes(paired: PairedRuns) -> list[Difference]:
     task, pairing = paired.task, paired.task.pairing
     found = [
-        {"class": name, "examples": int(count), **_of_terms(task, pairing.class_metric, old, new)}
+        {"class": name, "examples": int(count), **_of_terms(pairing.class_metric, old, new)}
         for name, (count, old), (_, new) in zip(
             task.names.tolist(), *map(pairing.class_terms, paired.rows), strict=False
         )
@@ -52,7 +53,9 @@ def of_groups(paired: PairedRuns, metric: str, *, is_paired: bool) -> dict[str, 
     ]
     for name in dict.fromkeys([*paired.groups, *own[0], *own[1]]):
         before, after = (groups.get(name, {}) for groups in own)
-        entries = {value: (0, _difference(task, metric, None, None)) for value in before}
+        values, codes = paired.runs[0].scores.groups.get(name, ([], []))
+        occurring = [*before, *(values[code] for code in np.unique(codes))]
+        entries = {value: (0, _difference(metric, None, None)) for value in occurring}
         if is_paired and name in paired.groups:
             members = collections.defaultdict(list)
             for row, value in enumerate(paired.groups[name].tolist()):
@@ -64,7 +67,7 @@ def of_groups(paired: PairedRuns, metric: str, *, is_paired: bool) -> dict[str, 
             for value, old in before.items():
                 if value in after and after[value]["examples"] == old["examples"]:
                     figures = (one["metrics"].get(metric) for one in (old, after[value]))
-                    entries[value] = old["examples"], _difference(task, metric, *figures)
+                    entries[value] = old["examples"], _difference(metric, *figures)
         else:
             continue
         listed = [{"value": value, "examples": n, **one} for value, (n, one) in entries.items()]
@@ -91,7 +94,8 @@ def of_images(paired: PairedRuns) -> Changes:
     counts = dict.fromkeys(["fixed", "broken", "better", "worse", "changed"])
     if pairing.answer not in before:
         return Changes(counts, np.empty(0, int), np.empty(0, str))
-    changed = differ(before[pairing.answer], after[pairing.answer])
+    is_rounded = any(run.is_from_table for run in paired.runs)
+    changed = differ(before[pairing.answer], after[pairing.answer], is_rounded=is_rounded)
     kinds, gains = {}, np.zeros(len(paired))
     if paired.is_labelled:
         gains = (pairing.errors(before) - pairing.errors(after)) * changed
@@ -114,34 +118,35 @@ def _paired(task: TaskSpec, rows: Sequence[Rows], only: str = "") -> dict[str, D
     is_resampled = only not in old_terms and count >= LEAST_IMAGES
     samples = Resamples(count) if is_resampled else Samples(count)
     old, new = (task.metrics.of_samples(own, samples) for own in rows)
+    old |= {name: np.full(1, np.nan) for name in task.pairing.undefined(rows[0]) if name in old}
     found = {}
     for name in [only] if only else old | old_terms:
         if name in old:
-            found[name] = _difference(task, name, plain(old[name][0]), plain(new[name][0]))
+            found[name] = _difference(name, plain(old[name][0]), plain(new[name][0]))
             if found[name]["difference"] is None:
                 continue
         if name in old_terms:
-            found[name] = _of_terms(task, name, old_terms[name], new_terms[name])
-        elif is_resampled:
+            found[name] = _of_terms(name, old_terms[name], new_terms[name])
+        elif is_resampled and name not in task.pairing.too_sparse(rows[0]):
             interval = statistics.percentile_interval((new[name] - old[name])[1:])
             found[name] |= {"interval": interval, "method": "bootstrap"}
     return found
 
 
-def _of_terms(task: TaskSpec, name: str, old: np.ndarray, new: np.ndarray) -> Difference:
+def _of_terms(name: str, old: np.ndarray, new: np.ndarray) -> Difference:
     found = statistics.compare(new, old)
     del found["gain"]
     means = (float(terms.mean(dtype=np.float64)) for terms in (old, new))
     method = "Bonett-Price" if "fixed" in found else "t"
-    return _difference(task, name, *means) | found | {"method": method}
+    return _difference(name, *means) | found | {"method": method}
 
 
-def _difference(task: TaskSpec, name: str, old: float | None, new: float | None) -> Difference:
+def _difference(name: str, old: float | None, new: float | None) -> Difference:
     return {
         "baseline": old,
         "candidate": new,
         # Rounded, or 0.87 less 0.88 would be a drop of more than 0.01.
         "difference": None if old is None or new is None else round(new - old, 14) + 0.0,
-        "lower_is_better": name in task.metrics.losses,
+        "lower_is_better": name in LOWER_IS_BETTER,
         **dict.fromkeys(["interval", "p_value", "method"]),
     }

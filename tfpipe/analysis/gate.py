@@ -5,13 +5,21 @@ from typing import Any
 from tfpipe.analysis.differences import LEAST_IMAGES, Difference, gain
 from tfpipe.config.comparison import GateOptions
 from tfpipe.errors import InputError
+from tfpipe.tasks.statistics import Z
+
+_UNBOUNDED = ("nll", "mae", "rmse", "r2")
 
 
-def judge(summary: dict[str, Any], options: GateOptions) -> dict[str, Any] | None:
-    """None if there is no gate."""
+def judge(
+    summary: dict[str, Any], options: GateOptions, losses: list[str]
+) -> dict[str, Any] | None:
+    """None if there is no gate. `losses` are failures that no metric shows."""
     if options.max_drop is None:
         return None
     metric = summary["metric"]
+    if options.max_drop >= 1 and metric not in _UNBOUNDED:
+        share = options.max_drop / 100
+        raise InputError(f"{metric} is at most 1. For a drop in points, give --max_drop={share:g}.")
     judged = [("overall", {"examples": summary["examples"], **summary["metrics"][metric]})]
     if options.each_group:
         if not summary["groups"]:
@@ -21,7 +29,7 @@ def judge(summary: dict[str, Any], options: GateOptions) -> dict[str, Any] | Non
             )
         for name, entries in summary["groups"].items():
             judged += [(f"for {name}={entry['value']}", entry) for entry in entries]
-    failures = [
+    failures = losses + [
         f"{metric} {where} {fault}."
         for where, entry in judged
         if (fault := _fault(entry, options.max_drop, options.require_proof))
@@ -41,4 +49,6 @@ def _fault(entry: Difference, max_drop: float, require_proof: bool) -> str | Non
     if not entry["interval"] or (low == high and entry["examples"] < LEAST_IMAGES):
         return "has no interval that could rule the drop out"
     worst = high if entry["lower_is_better"] else -low
+    if low == high and entry["method"] == "bootstrap" and not entry["lower_is_better"]:
+        worst += Z * 2**0.5 / (entry["examples"] + 2)  # As for a share with no changed answer.
     return f"may be worse by {worst:.4g}, by its interval" if worst > max_drop + 1e-14 else None

@@ -33,6 +33,17 @@ class PairedRuns:
     def __len__(self) -> int:
         return self.places.shape[1]
 
+    def losses(self) -> list[str]:
+        """What the candidate has failed to score, of all that the baseline did."""
+        old, new = self.runs
+        images = len(set(new.unreadable).intersection(old.scores.ids))
+        outputs = max(old.task.outputs - self.task.outputs, 0)
+        counts = {
+            f"The candidate could not read {images:,} image(s) of the baseline.": images,
+            f"The candidate lacks {outputs:,} of the baseline's outputs.": outputs,
+        }
+        return [text for text in counts if counts[text]]
+
     @property
     def is_labelled(self) -> bool:
         return all(run.is_labelled for run in self.runs)
@@ -71,9 +82,10 @@ def taken(rows: Rows, which: Any) -> Rows:
     return {name: column[which] for name, column in rows.items()}
 
 
-def differ(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """For each image. `predictions.csv` has six digits."""
-    same = np.isclose(ours, theirs, 1e-5, 0) if ours.dtype.kind == "f" else ours == theirs
+def differ(ours: np.ndarray, theirs: np.ndarray, *, is_rounded: bool = True) -> np.ndarray:
+    """For each image. `predictions.csv` is rounded to six digits, and float32 has seven."""
+    share = 1e-5 if is_rounded else 3e-7
+    same = np.isclose(ours, theirs, share, 0) if ours.dtype.kind == "f" else ours == theirs
     return ~same.reshape(len(same), -1).all(1)
 
 

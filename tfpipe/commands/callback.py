@@ -15,7 +15,7 @@ from tfpipe.data.feed import Batch
 from tfpipe.engine.plan import make_plan
 from tfpipe.engine.runner import score_in_memory
 from tfpipe.errors import InputError
-from tfpipe.models.keras_models import has_nan
+from tfpipe.models.keras_models import has_diverged
 from tfpipe.report.progress import Reporter
 from tfpipe.store.cache import open_cache
 from tfpipe.store.events import Events
@@ -63,7 +63,7 @@ class EvaluationCallback(keras.callbacks.Callback):
         try:
             scores = score_in_memory(plan, self._scorer, self._batches())
         except InputError:
-            if not has_nan(self.model):
+            if not has_diverged(self.model):
                 raise
             # Whether a diverged training goes on is for its own callbacks to say.
             found = dict.fromkeys(self._names)

@@ -27,7 +27,7 @@ from tfpipe.report.progress import Reporter
 from tfpipe.store.fingerprint import check_same_work
 from tfpipe.store.output_folder import OutputFolder
 from tfpipe.store.results import Results
-from tfpipe.store.run_folder import RunFolder, open_run_folder
+from tfpipe.store.run_folder import Claim, RunFolder, open_run_folder
 from tfpipe.views.custom import UNCHECKED
 
 
@@ -149,12 +149,15 @@ class _Evaluation:
 
     def settle(self, precision: str, views: str | None) -> None:
         """A run that has begun keeps its rule for adaptive views."""
-        begun, strictness = self.folder.under_way(), None
-        if begun and (begun.precision, begun.custom_views) == (precision, views):
-            strictness = begun.strictness
-        elif self.options.run.adaptive:
-            strictness = self.runner.calibrate()
-        self.folder.settle(precision, views, strictness)
+
+        def begun() -> Claim | None:
+            claim = self.folder.under_way()
+            return claim if claim and (claim.precision, claim.custom_views) == settled else None
+
+        settled = precision, views
+        own = self.runner.calibrate() if self.options.run.adaptive and not begun() else None
+        first = begun()  # Another shard may have begun during the calibration.
+        self.folder.settle(*settled, first.strictness if first else own)
 
     def has_work(self) -> bool:
         if profile := self.options.run.profile_dir:

@@ -66,9 +66,7 @@ def publish(
             header["run"] = {
                 "model": pipeline.names[number],
                 "fingerprint": folder.claim.fingerprint,
-                "options": of_one_model(
-                    folder.options, pipeline.models[number].runtime.model.place
-                ),
+                "options": _options_of(pipeline, folder, number),
                 "preprocessing": pipeline.models[number].describe(),
                 "unreadable": len(unreadable),
                 "seconds": time.perf_counter() - began,
@@ -145,18 +143,24 @@ def _image_scores(
     plan: Plan, folder: RunFolder, number: int, ids: np.ndarray, rows: Rows
 ) -> ImageScores:
     pipeline, source, index = plan.pipeline, plan.source, rows["index"]
-    is_ensemble = number == len(pipeline.models)
     header = {
         "fingerprint": folder.claim.fingerprint,
         "model": pipeline.names[number],
         "outputs": pipeline.task.outputs,
-        "options": folder.options if is_ensemble else of_one_model(folder.options, number),
+        "options": _options_of(pipeline, folder, number),
         "preprocessing": pipeline.model_at(number).describe(),
         "image_dir": source.root if source.file_of(0) else None,
     }
     groups = {name: (column.values, column.codes[index]) for name, column in source.groups.items()}
     stamps = source.stamps if source.is_stream else source.stamps[index]
     return ImageScores(header, ids, pipeline.task.pairing.kept(rows), groups, stamps)
+
+
+def _options_of(pipeline: Pipeline, folder: RunFolder, number: int) -> dict[str, Any]:
+    """A model's place among the flags is not its number, if one before it was unreadable."""
+    if number == len(pipeline.models):
+        return folder.options
+    return of_one_model(folder.options, pipeline.models[number].runtime.model.place)
 
 
 def _table_names(pipeline: Pipeline) -> list[str]:

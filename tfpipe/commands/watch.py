@@ -130,14 +130,13 @@ class _Watch:
                 is_loaded, model.name = True, "The model"
                 scores = self.scorer.score(model)
             except InputError as error:
-                if (
-                    is_loaded and not self.history.entries
-                ):  # Nothing shows that the flags are right.
+                # Until one is scored, nothing shows that the flags are right.
+                if is_loaded and not self.history.entries:
                     raise
                 return self.pass_over(checkpoint, str(error).replace(copy, checkpoint.path))
         entry = self.history.add(checkpoint, content, scores, self.scorer)
-        if self.events and self.options.output.overwrite and len(self.history.entries) == 1:
-            self.events.clear()
+        if self.events and len(self.history.entries) == 1:
+            self.events.remove(one["time"] for one in self.history.replaced)
         self.log(entry)
         self.note(watching.line(self.publish(), entry))
         self.reporter.notes.pop()  # The table has it.

@@ -97,8 +97,6 @@ class SheetOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PreviewOptions(EvaluateOptions):
-    WITHOUT = ("metric",)
-
     preview: SheetOptions
 
 
@@ -109,8 +107,6 @@ class SavedModelOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportOptions(EvaluateOptions):
-    WITHOUT = ("metric",)
-
     export: SavedModelOptions
 
 
@@ -149,7 +145,6 @@ class SearchOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AnalyzeOptions(EvaluateOptions):
-    WITHOUT = ("metric",)
     DEFAULTS: ClassVar = {"views": POOL}
     HELP: ClassVar = {
         "views": "The pool to choose from. It must have identity.",

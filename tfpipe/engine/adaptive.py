@@ -199,10 +199,10 @@ def calibrate(scorer: Any, recall: Recall, agreement: float, note: Note) -> floa
     if len(plan.indices) <= 2 * count and not plan.source.is_stream:
         note(f"All views run, as calibrating --adaptive would take {count} of the images.")
         return None
-    batches = plan.batches(plan.feed(), plan.sample(count, plan.pipeline.seed), size)
+    batches = recall.batches(plan.sample(count, plan.pipeline.seed), size)
     if plan.source.is_stream:
         batches = itertools.islice(batches, -(-count // size))
-    logs, strictness = scorer.all_views(map(recall.with_digests, batches))[:count], None
+    logs, strictness = scorer.all_views(batches)[:count], None
     if len(logs) >= count / 2:
         weights, has_ensemble = scorer.rule.weights, plan.pipeline.has_ensemble
         strictness = calibrated(logs, weights, agreement, has_ensemble=has_ensemble)

@@ -205,6 +205,8 @@ def make_pipeline(
             for m in models
         }
     )
+    if (metric := options.ranking.metric) and (needed := task.metrics.lacks(metric)):
+        raise InputError(f"--metric={metric} needs {needed}.")
     has_labels = labelled and source is not None and not source.is_stream
     for model in models:
         task.check(policy, model.canvas, has_manifest_labels=has_labels)

@@ -113,7 +113,7 @@ def keeps_the_metric(recall: Recall, fast: Scorer, exact: Scorer) -> bool:
     """Whether a sample shows, with room to spare, that the fast path leaves the main metric."""
     plan = recall.plan
     sample = plan.sample(int(np.clip(len(plan.indices) // 16, 32, 128)))
-    batches = list(map(recall.with_digests, plan.batches(plan.feed(), sample, fast.batch_size)))
+    batches = list(recall.batches(sample, fast.batch_size))
     if not batches:
         return False
     both = (concatenate(list(one.score(plan.source, iter(batches)))) for one in (fast, exact))

@@ -111,7 +111,12 @@ class Recall:
         is_same = self.plan.source.is_unchanged(batch["index"])
         return {**batch, "digest": np.where(is_same, self._digests(batch["index"]), NO_KEY)}
 
-    def find_digests(self, indices: np.ndarray, tick: Callable[[], None]) -> None:
+    def batches(self, indices: np.ndarray, size: int) -> Iterator[Batch]:
+        """Of a sample, which is decoded anew."""
+        self.find_digests(indices)
+        return map(self.with_digests, self.plan.batches(self.plan.feed(), indices, size))
+
+    def find_digests(self, indices: np.ndarray, tick: Callable[[], None] = lambda: None) -> None:
         """All at once, as some sources can only be read from their start."""
         if self._digests:
             self._digests(indices, tick)
@@ -135,4 +140,5 @@ def _can_be_kept(plan: Plan) -> bool:
     """A map for each view of each image would fill any disk."""
     pipeline = plan.pipeline
     is_small = pipeline.task.scoring.has_decisions or pipeline.task.outputs <= 4096
-    return is_small and not (pipeline.has_maps or plan.source.is_stream)
+    is_opaque = all(model.runtime.is_opaque() for model in pipeline.models)
+    return is_small and not (is_opaque or pipeline.has_maps or plan.source.is_stream)

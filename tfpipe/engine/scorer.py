@@ -96,7 +96,9 @@ class Scorer:
                 continue
             for views, raw in zip(own, raws, strict=True):
                 outputs = np.roll(raw.numpy().swapaxes(0, 1), leading_place(views), 0)
-                stored.add(views, batch, ~stored.holds(views, batch), outputs)
+                lacking = np.ones(outputs.shape[:2], bool)
+                stored.fill(views, batch, lacking, np.empty((*lacking.shape, *stored.shape)))
+                stored.add(views, batch, lacking, outputs)
         passes = sum(len(views) for own in groups for views in own)
         return result, np.full(len(batch["index"]), passes, np.int32)
 

@@ -36,7 +36,7 @@ class Checkpoint:
     parts: tuple[str, ...]  # Its files.
     versions: tuple[tuple[int, ...], ...]
 
-    @property
+    @functools.cached_property
     def stamp(self) -> str:
         return hashlib.sha256(repr((self.parts, self.versions)).encode()).hexdigest()
 

@@ -111,7 +111,8 @@ class Graph:
             place.setdefault(name, len(place))
             inputs = [(place[producer(t)], t.partition(":")[2]) for t in node.input]
             digest.update(repr((functions.operation(node), inputs)).encode())
-        digest.update(self.output.partition(":")[2].encode())
+        result = self.output.partition(":")[2], self.constants.get(self.output)
+        digest.update(repr(result).encode())
         return digest.hexdigest()
 
     def __call__(self, images: tf.Tensor, weights: Mapping[str, Any] | None = None) -> tf.Tensor:

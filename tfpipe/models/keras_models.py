@@ -22,9 +22,10 @@ def is_keras_model(given: Any) -> bool:
     return isinstance(given, keras_of(given).Model)
 
 
-def has_nan(model: keras.Model) -> bool:
-    """Among its weights, as after a training that diverged."""
-    return any(np.any(weight != weight) for weight in model.get_weights())
+def has_diverged(model: keras.Model) -> bool:
+    """A weight that is not trained may be infinite on purpose, as a mask is."""
+    is_infinite = (np.isinf(weight.numpy()).any() for weight in model.trainable_weights)
+    return any(np.any(weight != weight) for weight in model.get_weights()) or any(is_infinite)
 
 
 def load_keras(given: Any, custom_objects: str | None) -> keras.Model:

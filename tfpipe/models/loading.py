@@ -12,7 +12,13 @@ from tfpipe.config.layers import ModelOptions
 from tfpipe.config.model_names import expand, expand_weights, is_address, is_builder
 from tfpipe.errors import InputError, brief, suggestion
 from tfpipe.models import hub
-from tfpipe.models.keras_models import KERAS_FILES, from_keras, has_nan, is_keras_model, load_keras
+from tfpipe.models.keras_models import (
+    KERAS_FILES,
+    from_keras,
+    has_diverged,
+    is_keras_model,
+    load_keras,
+)
 from tfpipe.models.model import Model, image_input
 from tfpipe.models.runtimes import litert, onnx_runtime, pytorch
 
@@ -70,8 +76,8 @@ def _is_stored(given: Any) -> bool:
 
 
 def check_weights(model: Model) -> None:
-    if model.keras_model is not None and has_nan(model.keras_model):
-        raise InputError("Some of its weights are NaN, as after a training that diverged.")
+    if model.keras_model is not None and has_diverged(model.keras_model):
+        raise InputError("Some weights are NaN or infinite, as after a training that diverged.")
 
 
 def _load(

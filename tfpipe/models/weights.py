@@ -47,7 +47,10 @@ def _latest(folder: str) -> str:
     """By its name alone: the folder may have been moved or copied since its list was written."""
     state = tf.train.get_checkpoint_state(folder)
     if state is None:
-        raise ValueError("the folder has no `checkpoint` file; name one checkpoint in it")
+        raise ValueError(
+            "the folder has no `checkpoint` file and no .weights.h5 file. Name one checkpoint in "
+            "it, or give whole models as --model='FOLDER/*.keras'"
+        )
     return files.join(folder, os.path.basename(state.model_checkpoint_path))
 
 

@@ -1,5 +1,6 @@
 """A comparison in sentences and tables, for the terminal, a pull request and the report."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,8 +45,12 @@ def as_markdown(summary: Summary) -> str:
 
 def title(summary: Summary) -> str:
     old, new = summary["baseline"], summary["candidate"]
-    key = "run" if old["model"] == new["model"] else "model"
-    return f"{new[key]} against {old[key]}, on {summary['examples']:,} images"
+    names = [old["model"], new["model"]]
+    if names[0] == names[1]:  # A pull request need not show where the runs were kept.
+        pairs = zip(old["run"].split("/")[:-1], new["run"].split("/")[:-1], strict=False)
+        shared = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        names = [one["run"].split("/", shared)[-1] for one in (old, new)]
+    return f"{names[1]} against {names[0]}, on {summary['examples']:,} images"
 
 
 def opening(summary: Summary) -> list[str]:

@@ -40,7 +40,7 @@ def models(summary: dict[str, Any]) -> Table | None:
         for model in summary["models"]
     ]
     rows += [[one["model"], "unreadable", "", ""] for one in summary.get("unreadable_models", ())]
-    header = ["model", headline, f"{compared} against the best", "95% interval"]
+    header = ["model", headline, f"gain in {compared} over the best", "95% interval"]
     return Table(header, rows, "Models, the best first", marked=0)
 
 

@@ -66,7 +66,8 @@ def columns(summary: dict[str, Any]) -> dict[str, np.ndarray]:
         "step": np.array([entry["step"] for entry in entries]),
         "checkpoint": np.array([entry["checkpoint"] for entry in entries], object),
         **{name: _values(summary, "metrics", name) for name in summary["metrics"]},
-        "against_best": np.array([one.get("gain") for one in against], float),
+        "compared": np.array([one.get("metric", "") for one in against], object),
+        "gain": np.array([one.get("gain") for one in against], float),
         "low": low,
         "high": high,
         "p_value": np.array([one.get("p_value") for one in against], float),
@@ -117,7 +118,10 @@ def _cautions(summary: dict[str, Any]) -> list[str]:
     if images := len(summary["unreadable_images"]):
         found.append(f"{images:,} unreadable image(s) are not scored; see unreadable.csv.")
     if not (best := _best(summary))["is_there"]:
-        found.append(f"The best checkpoint is gone: {best['path']} was deleted or written again.")
+        found.append(
+            f"The best checkpoint is gone, and best.flags with it: {best['path']} was deleted or "
+            "written again."
+        )
     return found
 
 
@@ -137,7 +141,11 @@ def _table(summary: dict[str, Any], most: int, *, with_intervals: bool) -> Table
         ]
         for entry in shown
     ]
-    paired = [f"{_compared(summary)} against the best", *["95% interval"] * with_intervals, "p"]
+    paired = [
+        f"gain in {_compared(summary)} over the best",
+        *["95% interval"] * with_intervals,
+        "p",
+    ]
     share = f": {len(shown)} of {len(entries):,}" * (len(shown) < len(entries))
     header = ["checkpoint", "step", metric, *paired, ""]
     return Table(header, rows, f"Checkpoints{share}", marked=shown.index(best))

@@ -4,9 +4,8 @@ import contextlib
 import os
 import re
 import threading
-import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tfpipe import files
@@ -14,9 +13,9 @@ from tfpipe.config.layers import RunOptions
 from tfpipe.errors import InputError, brief
 from tfpipe.store.output_folder import OutputFolder
 
+_FOLDERS = "*-v[0-9]*"
 _ENTRY = re.compile(r"(canvases|outputs|digests|models)[-0-9a-f]*-v[0-9]+/[-0-9a-f]+\.(npy|zip)")
-# For each byte, a canvas saves far less time than the rest, so it counts as this much older.
-_CANVAS_AGEING = 100
+_DRAFT_SECONDS = 24 * 3600  # An older draft is a killed run's.
 
 
 class Cache:
@@ -26,6 +25,7 @@ class Cache:
         self.path, self.note, self.limit = Path(path), note, gigabytes * 1e9
         self._folders: dict[Path, OutputFolder] = {}
         self._writing = threading.Lock()
+        self._room = -1.0  # The bytes that may be added before the folder is listed again.
         self.is_writable = gigabytes > 0
 
     def write(self, path: Path, fill: Callable[[Path], object]) -> None:
@@ -36,6 +36,7 @@ class Cache:
             try:
                 with self._folder(path.parent).staging() as stage:
                     fill(stage / path.name)
+                    self._room -= (stage / path.name).stat().st_size
                 # So that it is never taken for a class, even once it is emptied.
                 (self.path / ".tfpipe-cache").touch()
             except (OSError, InputError) as error:
@@ -48,26 +49,33 @@ class Cache:
             os.utime(path)
 
     def trim(self) -> None:
-        """Removes the files that were unused for longest, until the rest are within the limit."""
-        entries, now = [], time.time()
-        for path in self.path.glob("*-v[0-9]*/*"):
+        """Removes the files that were unused for longest, until the rest are within the limit.
+
+        Canvases go first, as they save far less time for each byte.
+        """
+        with self._writing:
+            if self._room >= 0:
+                return
+            total, unwanted = 0, defaultdict(list)
+            for *_, size, path in sorted(self._entries()):
+                if total + size > self.limit:
+                    unwanted[path.parent].append(path.name)
+                else:
+                    total += size
+            self._room = min(self.limit - total, self.limit / 16)  # Other runs add files too.
+            for folder in self.path.glob(_FOLDERS):
+                with contextlib.suppress(OSError):  # Another user's, or gone already.
+                    self._folder(folder).remove_drafts(older_than=_DRAFT_SECONDS)
+                    if folder in unwanted:
+                        self._folder(folder).remove(unwanted[folder])
+
+    def _entries(self) -> Iterator[tuple[bool, float, int, Path]]:
+        """The first to keep sort first."""
+        for path in self.path.glob(f"{_FOLDERS}/*"):
             if found := _ENTRY.fullmatch(f"{path.parent.name}/{path.name}"):
                 with contextlib.suppress(OSError):
                     status = path.stat()
-                    ageing = _CANVAS_AGEING if found[1] == "canvases" else 1
-                    entries.append(
-                        ((abs(now - status.st_mtime) + 1) * ageing, status.st_size, path)
-                    )
-        total, unwanted = 0, defaultdict(list)
-        for _, size, path in sorted(entries):
-            if total + size > self.limit:
-                unwanted[path.parent].append(path.name)
-            else:
-                total += size
-        with self._writing:
-            for folder, names in unwanted.items():
-                with contextlib.suppress(OSError):  # Another user's, or gone already.
-                    self._folder(folder).remove(names)
+                    yield found[1] == "canvases", -status.st_mtime, status.st_size, path
 
     def _folder(self, path: Path) -> OutputFolder:
         return self._folders.setdefault(path, OutputFolder(str(path), "cache"))

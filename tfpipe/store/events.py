@@ -4,7 +4,7 @@
 step here is one immutable file, and TensorBoard reads a folder's files in the order of their names.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import tensorflow as tf
 
@@ -19,13 +19,13 @@ class Events:
         self._folder = OutputFolder(path, "events")
         self._folder.check_writable([])
 
-    def clear(self) -> None:
-        """Of those that tfpipe wrote."""
-        self._folder.remove_earlier()
+    def remove(self, times: Iterable[float]) -> None:
+        """The steps that were added with these times. Other runs' stay."""
+        self._folder.remove(list(map(_name, times)))
 
     def add(self, step: int, time: float, values: Mapping[str, float | None]) -> None:
         """Does nothing if the values of that time are there already."""
-        name = f"events.out.tfevents.{time:.6f}.tfpipe"
+        name = _name(time)
         if files.exists(self._folder.file(name)):
             return
         event = tf.compat.v1.Event(wall_time=time, step=step)
@@ -35,3 +35,7 @@ class Events:
         with self._folder.staging() as stage, tf.io.TFRecordWriter(str(stage / name)) as file:
             for one in (tf.compat.v1.Event(wall_time=time, file_version=_FORMAT), event):
                 file.write(one.SerializeToString())
+
+
+def _name(time: float) -> str:
+    return f"events.out.tfevents.{time:.6f}.tfpipe"

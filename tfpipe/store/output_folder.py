@@ -13,6 +13,7 @@ import re
 import shutil
 import sys
 import tempfile
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -125,10 +126,11 @@ class OutputFolder:
                 if ours.issuperset(files.read_json(path)["files"]):
                     files.remove(path, up_to=self.path)
 
-    def remove_drafts(self) -> None:
-        """Those of a process that was killed while it wrote."""
-        for name in _hidden(self.path, "draft", self._kind):
-            shutil.rmtree(self.file(name), ignore_errors=True)
+    def remove_drafts(self, older_than: float = 0) -> None:
+        """Those of a process that was killed while it wrote. Others may be writing young ones."""
+        for path in map(self.file, _hidden(self.path, "draft", self._kind)):
+            if not older_than or time.time() - os.path.getmtime(path) > older_than:
+                shutil.rmtree(path, ignore_errors=True)
 
     def _publish(self, stage: Path, last: str | None) -> None:
         names = [path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file()]

@@ -180,8 +180,10 @@ class RunFolder:
                 "A custom view draws its own random numbers, so the run starts again. "
                 "It would resume if it took them from a parameter `rng`."
             )
-        elif resumed != claim:
+        elif resumed.custom_views != claim.custom_views:
             note("A custom view has changed, so the saved progress is not used.")
+        elif resumed != claim:
+            note("Another shard began with another rule for --adaptive. Run that shard again.")
         content = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(claim)}
         files.write_json(self._files.file(_CLAIM), content)
         if self.is_default:  # So that runs/ is never taken for a class, even once it is emptied.

@@ -28,6 +28,7 @@ class SavedRun:
     task: TaskSpec
     scores: ImageScores
     is_from_table: bool  # Release 0.1.0 kept only `predictions.csv`.
+    unreadable: list[str]  # Their ids.
 
     @property
     def is_labelled(self) -> bool:
@@ -56,6 +57,7 @@ def open_run(given: Any) -> SavedRun:
         if (header["fingerprint"], len(scores.ids)) != (results.fingerprint, results.examples):
             raise ValueError(f"its images are not those of its {RESULTS}")
         task = _task(summary, header["options"], header["outputs"])
+        failed = _cells(results.output_dir, "unreadable.csv")["id"] if results.unreadable else []
     except InputError:
         raise
     except (ValueError, LookupError, AttributeError, OverflowError, csv.Error) as error:
@@ -63,7 +65,7 @@ def open_run(given: Any) -> SavedRun:
     if header["model"] != summary["model"] and summary["metrics"]:
         own = {one["model"]: one["metrics"] for one in summary["models"]}
         summary = summary | {"metrics": own.get(header["model"], {}), "groups": {}}
-    return SavedRun(folder, summary, task, scores, is_from_table)
+    return SavedRun(folder, summary, task, scores, is_from_table, list(map(from_text, failed)))
 
 
 def _has(folder: str, *names: str) -> bool:
@@ -89,8 +91,7 @@ def _from_table(folder: str, results: Results) -> ImageScores:
         # The folder's name has lost the characters that are not safe in one.
         alike = [name for name in names if _letters(name) == _letters(model)]
         model = alike[0] if len(alike) == 1 else os.path.basename(folder)
-    with files.reading_text(files.join(folder, PREDICTIONS)) as text:
-        cells = {name: rest for name, *rest in zip(*filter(None, csv.reader(text)), strict=True)}
+    cells = _cells(folder, PREDICTIONS)
     task = _task(summary, options, len(summary["class_names"] or ()))
     rows, outputs = task.pairing.from_table(cells)
     data = options.get("data") or ""
@@ -104,6 +105,11 @@ def _from_table(folder: str, results: Results) -> ImageScores:
         "image_dir": image_dir or None,
     }
     return ImageScores(header, list(map(from_text, cells["id"])), rows, {}, np.empty(0, np.uint64))
+
+
+def _cells(folder: str, table: str) -> dict[str, list[str]]:
+    with files.reading_text(files.join(folder, table)) as text:
+        return {name: rest for name, *rest in zip(*filter(None, csv.reader(text)), strict=True)}
 
 
 def _letters(name: str) -> str:

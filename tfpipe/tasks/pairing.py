@@ -10,6 +10,8 @@ from tfpipe.tasks.task import Rows, TaskPart
 
 Cells = Mapping[str, Sequence[str]]  # The columns of a CSV file.
 
+LEAST_POSITIVES = 10
+
 
 class Pairing(TaskPart, abc.ABC):
     """The defaults suit rows whose second axis is the model's outputs."""
@@ -47,6 +49,14 @@ class Pairing(TaskPart, abc.ABC):
     @abc.abstractmethod
     def in_words(self, rows: Rows, column: str) -> list[str]:
         """Each image's `label` or `answer`."""
+
+    def undefined(self, rows: Rows) -> tuple[str, ...]:
+        """Metrics that these labels hold at zero, whatever the answers."""
+        return ()
+
+    def too_sparse(self, rows: Rows) -> tuple[str, ...]:
+        """Metrics with too few positives for an interval that keeps its word."""
+        return ()
 
     def same_classes(self, rows: Rows, others: Rows) -> list[tuple[int, int]]:
         """The pairs of classes that the same images have as labels, the surest first."""

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe import files
 from tfpipe.config.watching import WatchOptions
 from tfpipe.data.source import TEXT, Source
 from tfpipe.engine.plan import data_digest
@@ -22,7 +23,7 @@ from tfpipe.report.summary import figures_of, versions
 from tfpipe.report.verdict import SIGNIFICANT
 from tfpipe.store.fingerprint import digest_of
 from tfpipe.store.progress import ProgressWriter, SavedProgress
-from tfpipe.store.results import FORMAT_VERSION
+from tfpipe.store.results import FORMAT_VERSION, RESULTS
 from tfpipe.store.run_folder import Note, RunFolder
 from tfpipe.store.scores import Scores, take
 from tfpipe.store.tables import write_table
@@ -52,6 +53,9 @@ class History:
                     f"{folder.path} holds a table for other labels. Choose another --output_dir, "
                     "or add --overwrite."
                 )
+        found = files.read_json(files.join(folder.path, RESULTS)) if folder.overwrite else None
+        # The rows of the table that --overwrite gives up.
+        self.replaced: list[Entry] = found.get("checkpoints", []) if isinstance(found, dict) else []
         self.summary: dict[str, Any] = earlier or {"checkpoints": []}
         self.entries: list[Entry] = self.summary["checkpoints"]
 

@@ -23,7 +23,6 @@ class Metrics(TaskPart, abc.ABC):
     headline: ClassVar[str]  # The metric that ranks models.
     compared: ClassVar[str]  # The metric that `per_image_score` stands for.
     lower_is_better: ClassVar[bool] = False  # For those two.
-    losses: ClassVar[tuple[str, ...]] = ()  # Every metric that is better when lower.
 
     def __call__(self, rows: Rows) -> Values:
         found = self.of_samples(rows, Samples(len(next(iter(rows.values())))))
@@ -36,6 +35,10 @@ class Metrics(TaskPart, abc.ABC):
     @abc.abstractmethod
     def per_image_score(self, rows: Rows) -> np.ndarray:
         """Higher for better, and their mean is `compared` or its negative. Hits are booleans."""
+
+    def lacks(self, name: str) -> str | None:
+        """What one of the task's metrics needs, if this run does not have it."""
+        return None
 
     def details(self, rows: Rows) -> dict[str, Any]:
         """More entries for `results.json`."""

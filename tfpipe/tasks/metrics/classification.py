@@ -7,7 +7,7 @@ import numpy as np
 
 from tfpipe.data.spreadsheet import from_text
 from tfpipe.tasks.metrics import Metrics
-from tfpipe.tasks.pairing import Cells, Pairing
+from tfpipe.tasks.pairing import LEAST_POSITIVES, Cells, Pairing
 from tfpipe.tasks.samples import Samples
 from tfpipe.tasks.statistics import auc_terms, ratio
 from tfpipe.tasks.task import Rows
@@ -18,7 +18,12 @@ _DENSE_CONFUSION_CLASSES = 100
 
 class _Metrics(Metrics):
     headline = compared = "top1"
-    losses = ("nll", "brier", "ece")
+
+    def lacks(self, name: str) -> str | None:
+        if name == "auc" and self.task.outputs != 2:
+            return "two classes"
+        is_unordered = name == "quadratic_kappa" and not self.options.ordered_classes
+        return "--ordered_classes" if is_unordered else None
 
     def of_samples(self, rows: Rows, samples: Samples) -> Rows:
         total, label = samples.sizes, rows["label"]
@@ -114,6 +119,12 @@ class _Pairing(Pairing):
 
     def in_words(self, rows: Rows, column: str) -> list[str]:
         return list(map(str, self.task.named(rows[column]).tolist()))
+
+    def undefined(self, rows: Rows) -> tuple[str, ...]:
+        return () if np.ptp(rows["label"]) else ("kappa", "mcc", "quadratic_kappa")
+
+    def too_sparse(self, rows: Rows) -> tuple[str, ...]:
+        return ("auc",) if np.bincount(rows["label"], minlength=2).min() < LEAST_POSITIVES else ()
 
     def same_classes(self, rows: Rows, others: Rows) -> list[tuple[int, int]]:
         if "label" not in rows.keys() & others.keys():

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfpipe.data.spreadsheet import from_text
 from tfpipe.tasks.metrics import Metrics
-from tfpipe.tasks.pairing import Cells, Pairing
+from tfpipe.tasks.pairing import LEAST_POSITIVES, Cells, Pairing
 from tfpipe.tasks.samples import Samples
 from tfpipe.tasks.statistics import average_precision_terms, ratio, ratio_shares
 from tfpipe.tasks.task import Rows
@@ -73,6 +73,12 @@ class _Pairing(Pairing):
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
         for right, actual, predicted in zip(*(x.T.copy() for x in _outcomes(rows)), strict=True):
             yield int(np.count_nonzero(actual)), _f1_terms(right, actual * 1.0, predicted)
+
+    def too_sparse(self, rows: Rows) -> tuple[str, ...]:
+        """By the harmonic mean, as the rarest labels make most of the spread."""
+        counts = np.count_nonzero(rows["label"] > 0, 0)
+        is_sparse = np.sum(LEAST_POSITIVES / counts[counts > 0]) > np.count_nonzero(counts)
+        return ("mean_average_precision",) if is_sparse else ()
 
     def errors(self, rows: Rows) -> np.ndarray:
         return wrong_labels(rows)

@@ -13,7 +13,6 @@ from tfpipe.tasks.task import Rows
 class _Metrics(Metrics):
     headline = compared = "mae"
     lower_is_better = True
-    losses = ("mae", "rmse")
 
     def of_samples(self, rows: Rows, samples: Samples) -> Rows:
         error = rows["error"].astype(np.float64)
