@@ -36,7 +36,7 @@ def photos(data, scratch, model):
     timed("an empty cache", options, cold)
     paths = sorted(folder.glob("*/*"))
     for path in paths[::50]:
-        path.rename(paths[-1].with_name(f"moved-{path.name}"))
+        path.rename(paths[-1].with_name(path.name))
     timed("20 labels changed", options, cold)
     rows = (f"{path},{path.parent.name},{path.stat().st_size % 3}\n" for path in folder.glob("*/*"))
     (scratch / "groups.csv").write_text("".join(["path,label,site\n", *rows]))

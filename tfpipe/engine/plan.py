@@ -113,11 +113,17 @@ class Plan:
         return feed
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
-        """Sorted indices. Their ids choose them, so most stay when the data gains or loses some."""
+        """Sorted indices. Names choose them, so most stay when images come, go or move."""
         if len(self.indices) <= count or self.source.is_stream:
             return self.indices[:count]
+
+        def ranked(names: Iterable[str]) -> np.ndarray:
+            return np.fromiter((stamp(seed, name) for name in names), np.uint64, len(self.indices))
+
         ids = self.source.ids_of(self.indices)
-        ranks = np.fromiter((stamp(seed, id_) for id_ in ids), np.uint64, len(ids))
+        ranks = ranked(id_.rpartition("/")[2] for id_ in ids)
+        if not np.diff(np.sort(ranks)).all():  # Files of one name may be all of one kind.
+            ranks = ranked(ids)
         return np.sort(self.indices[np.argpartition(ranks, count)[:count]])
 
     def batches(self, feed: Feed, indices: np.ndarray, size: int) -> Iterator[Batch]:
