@@ -18,7 +18,7 @@ from tfpipe.data.source import Source
 from tfpipe.engine.devices import Devices, fetched
 from tfpipe.engine.recall import Recall
 from tfpipe.engine.scorer import Probed, Scorer, check_sound
-from tfpipe.engine.stages import Groups
+from tfpipe.engine.stages import ALL_VIEWS, Groups
 from tfpipe.engine.step import Step
 from tfpipe.engine.stopping import NOT_AUDITED, Rule, calibrated, sample_size
 from tfpipe.errors import InputError
@@ -27,7 +27,8 @@ from tfpipe.store.scores import ModelScores, Scores, concatenate, take
 from tfpipe.tasks.merge import TINY
 from tfpipe.views.steps import IDENTITY
 
-_WAITING = ("answered", "scores", "leads", "passes")  # An image's state that no step needs.
+# An image's state that no step needs.
+_WAITING = ("needs_one_view", "answered", "scores", "leads", "passes")
 
 
 class _Stage(NamedTuple):
@@ -43,7 +44,7 @@ class _Stage(NamedTuple):
 
 
 class AdaptiveScorer(Scorer):
-    scores_one_view = False
+    has_models_apart = False
 
     def __init__(self, step: Step, devices: Devices, size: int, audited: np.ndarray) -> None:
         """`audited` is from `audit_sample`."""
@@ -117,7 +118,9 @@ class AdaptiveScorer(Scorer):
     def _begun(self, batch: Batch) -> Batch:
         """An image's state: what goes to the device, and what waits on the host."""
         count, pipeline = len(batch["index"]), self.step.pipeline
+        wanted = batch.get("wanted", np.full((count, 1), ALL_VIEWS))
         return {name: batch[name] for name in batch if name != "wanted"} | {
+            "needs_one_view": (wanted != ALL_VIEWS).all(1),  # For its baseline's recheck.
             "total": np.zeros((count, len(pipeline.models), pipeline.task.outputs), np.float32),
             "answered": np.zeros(count, bool),
             "scores": (),
@@ -167,10 +170,11 @@ class AdaptiveScorer(Scorer):
             "total": found.total,
             "answered": answered,
             "scores": tuple(scores),
-            "leads": _leads(state, found, answered, bar, stage),
+            "leads": _leads(state, found, answered, stage),
             "passes": state["passes"] + passes,
         }
-        return state | changed, answered & (~audited | (stage == len(self._order) - 1))
+        is_finished = answered & (~audited | (stage == len(self._order) - 1))
+        return state | changed, is_finished | state["needs_one_view"]
 
     def _probe(self, batch: Batch) -> Probed:
         """Of the first view."""
@@ -211,14 +215,11 @@ def calibrate(scorer: Any, recall: Recall, agreement: float, note: Note) -> floa
     return strictness
 
 
-def _leads(state: Batch, found: _Stage, answered: np.ndarray, bar: float, stage: int) -> np.ndarray:
-    """The least, over the views so far, of each answer's lead and of each choice to stop."""
-    leads = state["leads"].copy()
+def _leads(state: Batch, found: _Stage, answered: np.ndarray, stage: int) -> np.ndarray:
+    """Of each answer and the baseline. A close choice to stop is as good either way."""
+    leads, is_new = state["leads"].copy(), answered & ~state["answered"]
     if not stage:
         leads[..., 1] = found.leads[..., 1]
-    # A wrong stop seldom changes the answer, so half the margin is enough.
-    stop = 2 * np.abs(found.lead - bar)[:, None]
-    now = np.minimum(stop, np.where(answered[:, None], found.leads[..., 0], np.inf))
-    leads[..., 0] = np.minimum(leads[..., 0], np.where(state["answered"][:, None], np.inf, now))
+    leads[is_new, :, 0] = np.minimum(leads, found.leads)[is_new, :, 0]
     leads[~found.sound] = -1
     return np.asarray(leads)

@@ -68,9 +68,9 @@ class RecheckingScorer:
         merged, baseline = np.moveaxis(~(leads >= self.margins), -1, 0)
         if pipeline.has_ensemble:
             merged, baseline = merged[:, :-1] | merged[:, -1:], baseline[:, :-1]
-        if pipeline.keeps_outputs or not self.exact.scores_one_view:
+        if pipeline.keeps_outputs:
             merged = merged | baseline
-        if not self.exact.scores_one_view:  # Adaptive views stop for all models at once.
+        if not self.exact.has_models_apart:
             merged[:] = merged.any(1, keepdims=True)
         return np.select([merged, baseline], [ALL_VIEWS, LEADING_VIEW], NO_VIEW)
 

@@ -35,7 +35,7 @@ class Scorer:
 
     # Whether another scorer follows. This one then passes on its `leads`, and what is not finite.
     is_tentative = False
-    scores_one_view = True  # Whether a batch may want the leading view alone.
+    has_models_apart = True  # Whether a batch may want all views of only some models.
 
     def __init__(self, step: Step, devices: Devices, size: int) -> None:
         self.step, self.devices, self.size = step, devices, size
