@@ -13,7 +13,7 @@ from harness import altered
 from scipy.special import log_softmax
 
 import tfpipe
-from tfpipe.engine.stopping import calibrated, sample_size
+from tfpipe.engine.stopping import calibrated, running_order, sample_size
 
 TEN_SHIFTS = "(identity, shift_pixels([-2, 2], [-2, 2])) * flip"
 UNSEEN = {
@@ -29,7 +29,7 @@ def cases(data, work):
     def outputs(name, **options):
         run = tfpipe.evaluate(**options, save_outputs=True, output_dir=work / name, quiet=True)
         values, first = np.load(work / name / "outputs/values.npy"), run.views.index("identity")
-        return values[:, np.argsort(np.arange(len(run.views)) != first, stable=True), None]
+        return values[:, running_order(run.view_weights, first), None]
 
     cifar = {"model": data / "cifar10/resnet8.h5", "data": data / "cifar10/test"}
     for name, views in {"ten shifts": TEN_SHIFTS, "affine5": "affine5", "d4": "d4"}.items():

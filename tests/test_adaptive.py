@@ -11,8 +11,8 @@ from tests.samples import noise, predictions, read_csv, small_model
 from tfpipe.engine.runner import Runner
 from tfpipe.engine.stopping import calibrated, sample_size
 
-SHIFTS = [0, 1, 2, 3, 4]
-VIEWS = f"shift_pixels({SHIFTS[1:]}, fill=wrap), identity"
+VIEWS = "shift_pixels([1, 2, 3, 4], fill=wrap), identity"
+SHIFTS = [0, 3, 1, 4, 2]  # In running order.
 IMAGES = noise(150, 9, 13, 3) / np.float32(255)
 
 

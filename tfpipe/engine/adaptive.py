@@ -20,12 +20,11 @@ from tfpipe.engine.recall import Recall
 from tfpipe.engine.scorer import Probed, Scorer, check_sound
 from tfpipe.engine.stages import ALL_VIEWS, Groups
 from tfpipe.engine.step import Step
-from tfpipe.engine.stopping import NOT_AUDITED, Rule, calibrated, sample_size
+from tfpipe.engine.stopping import NOT_AUDITED, Rule, calibrated, running_order, sample_size
 from tfpipe.errors import InputError
 from tfpipe.store.run_folder import Note
 from tfpipe.store.scores import ModelScores, Scores, concatenate, take
 from tfpipe.tasks.merge import TINY
-from tfpipe.views.steps import IDENTITY
 
 # An image's state that no step needs.
 _WAITING = ("needs_one_view", "answered", "scores", "leads", "passes")
@@ -51,12 +50,9 @@ class AdaptiveScorer(Scorer):
         if any(len(groups) > 1 for groups in step.groups):
             raise InputError("--adaptive needs views of one input size.")
         policy = step.pipeline.policy
-        # Identity goes first, so that every image has its baseline; then the heaviest.
-        order = sorted(
-            zip(policy.views, policy.weights, strict=True), key=lambda p: (p[0] != IDENTITY, -p[1])
-        )
-        self._order = [view for view, _ in order]
-        self.rule = Rule(np.array([weight for _, weight in order], np.float32))  # Twins share it.
+        order = running_order(policy.weights, policy.identity)
+        self._order = [policy.views[at] for at in order]
+        self.rule = Rule(np.array(policy.weights, np.float32)[order])  # Twins share it.
         self._audited = audited
         self._update = tf.function(self._updated, jit_compile=True, autograph=False)
         super().__init__(step, devices, size)

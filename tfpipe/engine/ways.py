@@ -50,6 +50,7 @@ class Scorers:
         step = Step(pipeline, [], jit=self.jit)
         # On a CPU, XLA wins back the time to compile the scoring only on maps or many small images.
         are_many = pipeline.view_pixels <= 64**2 and len(self.plan.indices) > 5000
+        are_many &= pipeline.task.outputs <= 100  # Its sorting of many classes is slow.
         if self.devices.is_staged and not (pipeline.has_maps or are_many):
             step.score_without_xla()
         if self.options.adaptive:
