@@ -11,6 +11,7 @@ from pathlib import Path
 import timm
 import torch
 import transformers
+from harness import altered
 from PIL import Image
 
 import tfpipe
@@ -79,6 +80,9 @@ def main():
         against_float32("ResNet-8", **cifar, normalize="none", views=views)
     photos = {"model": "hf://timm/resnet18.a1_in1k", "data": data / "photos/images"}
     against_float32("ResNet-18", **photos, views="flip")
+    with tempfile.TemporaryDirectory() as folder:
+        photos = {"data": altered(data / "photos/images", folder, range(1000)), "views": "flip"}
+        against_float32("ResNet-50", model="hf://timm/resnet50.a1_in1k", **photos)
 
 
 if __name__ == "__main__":

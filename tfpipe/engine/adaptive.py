@@ -54,7 +54,7 @@ class AdaptiveScorer(Scorer):
         self._order = [policy.views[at] for at in order]
         self.rule = Rule(np.array(policy.weights, np.float32)[order])  # Twins share it.
         self._audited = audited
-        self._update = tf.function(self._updated, jit_compile=True, autograph=False)
+        self._update = tf.function(self._updated, jit_compile=step.scores_with_xla, autograph=False)
         super().__init__(step, devices, size)
 
     def _views(self, batch: Batch) -> list[list[tf.Tensor]]:
@@ -183,9 +183,8 @@ class AdaptiveScorer(Scorer):
 
         def of(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
             state, stages = self._begun(batch), range(len(self._order))
-            return batch["index"], np.stack(
-                [self._pass(state, s)[0].logs.numpy() for s in stages], 1
-            )
+            logs = [self._pass(state, stage)[0].logs.numpy() for stage in stages]
+            return batch["index"], np.stack(logs, 1)
 
         with ThreadPoolExecutor(self.devices.streams) as pool:
             index, logs = concatenate(list(pool.map(of, batches)))

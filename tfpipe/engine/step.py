@@ -43,10 +43,12 @@ class Step:
         self.forwards = forwards
         self._policy = pipeline.policy
         self._scoring = pipeline.task.scoring
+        self.scores_with_xla = jit
         self._score = tf.function(self._result, jit_compile=jit, autograph=False)
         self.groups = [by_size(self._policy.views, m.canvas.input_size) for m in pipeline.models]
 
     def score_without_xla(self) -> None:
+        self.scores_with_xla = False
         self._score = tf.function(self._result, autograph=False)
 
     def with_models(self, forwards: Sequence[Forward]) -> "Step":
