@@ -425,3 +425,14 @@ def test_a_rank_metric_needs_some_positives_for_its_interval(positives, has_inte
     label = (np.arange(200) < positives).astype(np.int32)
     found = tfpipe.compare(run("a", old, label), run("b", new, label)).metrics["auc"]
     assert bool(found["interval"]) == has_interval
+
+
+def test_an_unreadable_image_fails_the_gate_when_runs_are_paired_by_path():
+    samples.tiny_project()
+    paths = sorted(Path("test").glob("*/*"))
+    Path("t.csv").write_text("path,label\n" + "".join(f"{p},{p.parent.name}\n" for p in paths))
+    baseline = run_into("a", "evaluate", data="t.csv")
+    paths[0].write_bytes(b"cut")
+    assert not tfpipe.compare(baseline, run_into("b", "evaluate"), max_drop=0.5).passed
+    Path("b/unreadable.csv").unlink()
+    assert tfpipe.compare("a", "b").examples == 31

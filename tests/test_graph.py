@@ -9,6 +9,7 @@ from keras import layers
 from tests.samples import small_model
 from tfpipe.models.fusion import fuse
 from tfpipe.models.graph import freeze
+from tfpipe.models.graph_digests import Functions
 from tfpipe.models.mixed import to_mixed
 
 IMAGES = np.random.default_rng(0).normal(size=(3, 9, 13, 3)).astype(np.float32)
@@ -123,3 +124,19 @@ def test_a_digest_sees_into_called_functions_but_not_their_names():
 
     assert digest(2) == digest(2)
     assert len({digest(2), digest(3), digest(2, swapped=True)}) == 3
+
+
+def test_a_digest_takes_a_loop_of_tensorflow_1():
+    def described(factor):
+        tf.compat.v1.disable_control_flow_v2()
+        try:
+            with tf.Graph().as_default() as graph:
+                start = tf.compat.v1.placeholder(tf.float32, [])
+                tf.compat.v1.while_loop(lambda x: x < 9, lambda x: x * factor, [start])
+        finally:
+            tf.compat.v1.enable_control_flow_v2()
+        definition = graph.as_graph_def()
+        assert "NextIteration" in [node.op for node in definition.node]
+        return sorted(Functions(definition.library).described(definition.node).values())
+
+    assert described(2) == described(2) != described(3)

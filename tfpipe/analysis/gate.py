@@ -1,5 +1,6 @@
 """Whether a candidate may pass. What cannot be worked out does not pass."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tfpipe.analysis.differences import LEAST_IMAGES, Difference, gain
@@ -11,15 +12,17 @@ _UNBOUNDED = ("nll", "mae", "rmse", "r2")
 
 
 def judge(
-    summary: dict[str, Any], options: GateOptions, losses: list[str]
+    summary: dict[str, Any], options: GateOptions, losses: Callable[[], list[str]]
 ) -> dict[str, Any] | None:
-    """None if there is no gate. `losses` are failures that no metric shows."""
+    """None if there is no gate. `losses` gives the failures that no metric shows."""
     if options.max_drop is None:
         return None
     metric = summary["metric"]
     if options.max_drop >= 1 and metric not in _UNBOUNDED:
         share = options.max_drop / 100
-        raise InputError(f"{metric} is at most 1. For a drop in points, give --max_drop={share:g}.")
+        raise InputError(
+            f"A drop in {metric} is a fraction. For points, give --max_drop={share:g}."
+        )
     judged = [("overall", {"examples": summary["examples"], **summary["metrics"][metric]})]
     if options.each_group:
         if not summary["groups"]:
@@ -29,7 +32,7 @@ def judge(
             )
         for name, entries in summary["groups"].items():
             judged += [(f"for {name}={entry['value']}", entry) for entry in entries]
-    failures = losses + [
+    failures = losses() + [
         f"{metric} {where} {fault}."
         for where, entry in judged
         if (fault := _fault(entry, options.max_drop, options.require_proof))

@@ -36,7 +36,11 @@ class PairedRuns:
     def losses(self) -> list[str]:
         """What the candidate has failed to score, of all that the baseline did."""
         old, new = self.runs
-        images = len(set(new.unreadable).intersection(old.scores.ids))
+        failed = new.unreadable()
+        images = len(failed) and max(
+            len(set(failed).intersection(old.scores.ids)),
+            len(set(_paths(new, failed)).intersection(_paths(old, old.scores.ids))),
+        )
         outputs = max(old.task.outputs - self.task.outputs, 0)
         counts = {
             f"The candidate could not read {images:,} image(s) of the baseline.": images,
@@ -99,13 +103,8 @@ def _undo_rounding(old: Rows, new: Rows) -> None:
 def _shared_images(runs: Sequence[SavedRun], note: Note) -> np.ndarray:
     ids = [run.scores.ids for run in runs]
     found = _matches(*ids)
-    if not found and all(roots := [run.scores.header["image_dir"] for run in runs]):
-        # Class folders and a table may name the same files from different places.
-        paths = (
-            [os.path.normpath(os.path.join(root, id_)) for id_ in own]
-            for root, own in zip(roots, ids, strict=True)
-        )
-        found = _matches(*paths)
+    # Class folders and a table may name the same files from different places.
+    found = found or _matches(*map(_paths, runs, ids))
     if not found:
         raise InputError(
             f"The runs share no image. The baseline has ids such as {ids[0][0]!r}, and the "
@@ -128,6 +127,12 @@ def _shared_images(runs: Sequence[SavedRun], note: Note) -> np.ndarray:
             f"{ids[0][places[0, changed.argmax()]]}, were changed or copied between the runs."
         )
     return places
+
+
+def _paths(run: SavedRun, ids: Iterable[str]) -> list[str]:
+    """Empty unless its images are files."""
+    root = run.scores.header["image_dir"]
+    return [os.path.normpath(os.path.join(root, id_)) for id_ in ids] if root else []
 
 
 def _matches(ours: Sequence[Hashable], theirs: Sequence[Hashable]) -> list[tuple[int, int]]:

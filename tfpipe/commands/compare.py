@@ -55,7 +55,7 @@ def compare(baseline: Any, candidate: Any, **keywords: Any) -> Results:
         "settings": differing_settings(runs),
         "notes": notes,
     }
-    gate = judge(summary, options.gate, paired.losses())
+    gate = judge(summary, options.gate, paired.losses)
     summary |= {"gate": gate, "passed": gate and gate["passed"]}
     summary["markdown"] = comparison.as_markdown(summary) if options.pair.markdown else None
     table = _table(paired, changes)

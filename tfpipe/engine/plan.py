@@ -116,14 +116,12 @@ class Plan:
         """Sorted indices. Names choose them, so most stay when images come, go or move."""
         if len(self.indices) <= count or self.source.is_stream:
             return self.indices[:count]
-
-        def ranked(names: Iterable[str]) -> np.ndarray:
-            return np.fromiter((stamp(seed, name) for name in names), np.uint64, len(self.indices))
-
         ids = self.source.ids_of(self.indices)
-        ranks = ranked(id_.rpartition("/")[2] for id_ in ids)
-        if not np.diff(np.sort(ranks)).all():  # Files of one name may be all of one kind.
-            ranks = ranked(ids)
+        names = (id_.rpartition("/")[2] for id_ in ids)
+        ranks = np.fromiter((stamp(seed, name) for name in names), np.uint64, len(ids))
+        _, kind, counts = np.unique(ranks, return_inverse=True, return_counts=True)
+        repeats = counts[kind] > 1  # Files of one name may be all of one kind.
+        ranks[repeats] = np.fromiter((stamp(seed, id_) for id_ in ids[repeats]), np.uint64)
         return np.sort(self.indices[np.argpartition(ranks, count)[:count]])
 
     def batches(self, feed: Feed, indices: np.ndarray, size: int) -> Iterator[Batch]:

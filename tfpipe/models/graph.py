@@ -106,7 +106,9 @@ class Graph:
             for source in map(producer, node.input):
                 if source not in place and source in self.constants:
                     value = self.constants[source]
-                    digest.update(repr((value.shape, value.dtype)).encode() + value.tobytes())
+                    texts = value.tolist() if value.dtype == object else None  # Not by address.
+                    digest.update(repr((value.shape, value.dtype, texts)).encode())
+                    digest.update(value.tobytes() if texts is None else b"")
                 place.setdefault(source, len(place))
             place.setdefault(name, len(place))
             inputs = [(place[producer(t)], t.partition(":")[2]) for t in node.input]

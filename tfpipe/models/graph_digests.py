@@ -25,13 +25,17 @@ class Functions:
         inputs = {
             node.name: [t.partition(":") for t in node.input if t[0] != "^"] for node in nodes
         }
+        # A loop of TensorFlow 1 is a cycle, which is cut here and described last.
+        ends = {node.name for node in nodes if node.op.endswith("NextIteration")}
         makers = {name: [maker for maker, *_ in own] for name, own in inputs.items()}
-        for name in graphlib.TopologicalSorter(makers).static_order():
+        order = graphlib.TopologicalSorter({name: set(makers[name]) - ends for name in makers})
+        for name in order.static_order():
             if node := by_name.get(name):
-                read = [(known[maker], output) for maker, _, output in inputs[name]]
+                read = [(maker in ends or known[maker], at) for maker, _, at in inputs[name]]
                 read = sorted(read) if node.op == "AddN" else read
                 known[name] = _digest(known.get(name), self.operation(node), read)
-        return known
+        loops = ((name, end) for name in makers for end in ends.intersection(makers[name]))
+        return known | {f"{end}>{name}": _digest(known[end], known[name]) for name, end in loops}
 
     def _body(self, name: str) -> str | None:
         if (function := self._by_name.get(name)) and name not in self._bodies:
@@ -53,7 +57,8 @@ def trace_digest(function: Any) -> str:
     """Of a concrete function that cannot be frozen: its operations and captured constants."""
     definition = function.graph.as_graph_def()
     described = Functions(definition.library).described(definition.node)
-    constants = [t.numpy().tobytes() for t in function.captured_inputs if t.dtype.is_numeric]
+    plain = (t for t in function.captured_inputs if t.dtype.is_numeric or t.dtype.is_bool)
+    constants = [t.numpy().tobytes() for t in plain]
     return _digest(sorted(described.values()), constants)
 
 

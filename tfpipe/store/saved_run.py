@@ -28,7 +28,13 @@ class SavedRun:
     task: TaskSpec
     scores: ImageScores
     is_from_table: bool  # Release 0.1.0 kept only `predictions.csv`.
-    unreadable: list[str]  # Their ids.
+    run_folder: str  # Above `folder`, if that is one model's.
+
+    def unreadable(self) -> list[str]:
+        """The images' ids."""
+        if not self.summary["unreadable"]:
+            return []
+        return list(map(from_text, _cells(self.run_folder, "unreadable.csv").get("id", ())))
 
     @property
     def is_labelled(self) -> bool:
@@ -57,7 +63,6 @@ def open_run(given: Any) -> SavedRun:
         if (header["fingerprint"], len(scores.ids)) != (results.fingerprint, results.examples):
             raise ValueError(f"its images are not those of its {RESULTS}")
         task = _task(summary, header["options"], header["outputs"])
-        failed = _cells(results.output_dir, "unreadable.csv")["id"] if results.unreadable else []
     except InputError:
         raise
     except (ValueError, LookupError, AttributeError, OverflowError, csv.Error) as error:
@@ -65,7 +70,7 @@ def open_run(given: Any) -> SavedRun:
     if header["model"] != summary["model"] and summary["metrics"]:
         own = {one["model"]: one["metrics"] for one in summary["models"]}
         summary = summary | {"metrics": own.get(header["model"], {}), "groups": {}}
-    return SavedRun(folder, summary, task, scores, is_from_table, list(map(from_text, failed)))
+    return SavedRun(folder, summary, task, scores, is_from_table, results.output_dir)
 
 
 def _has(folder: str, *names: str) -> bool:
