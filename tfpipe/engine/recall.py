@@ -61,7 +61,7 @@ class StoredOutputs:
 @functools.lru_cache(maxsize=1024)
 def _of_views(views: tuple[View, ...], seed: int) -> tuple[list[int], list[bool]]:
     """Each one's key, and whether it is random, so that it depends on the image's index."""
-    are_random = [any(one.is_random for one in view.placed()) for view in views]
+    are_random = [view.is_random for view in views]
     keys = [
         NO_KEY
         if any(isinstance(one.step, Custom) for one in view.placed())

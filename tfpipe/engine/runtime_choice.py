@@ -33,10 +33,14 @@ class RuntimeChoice:
         """Unproven until `exact` has run."""
         return [own[0] for own in self._left]
 
+    @property
+    def _has_choice(self) -> bool:
+        return any(len(own) > 1 for own in self._left)
+
     def are_proven(self) -> bool:
         """By an earlier run, with nothing left to choose."""
-        is_staged, has_choice = self.scorers.devices.is_staged, any(own[1:] for own in self._left)
-        return is_staged and not has_choice and self.scorers.have_run(self.best, self.probe)
+        is_staged = self.scorers.devices.is_staged
+        return is_staged and not self._has_choice and self.scorers.have_run(self.best, self.probe)
 
     def keep_conversions(self) -> None:
         for model, way in zip(self.pipeline.models, self.best, strict=True):
@@ -89,8 +93,7 @@ class RuntimeChoice:
 
     def exact(self, is_second: bool) -> Scorer:
         """In float32. Each model loses its ways that do not answer as it does as written."""
-        few, ways = self.few(), self._left
-        has_choice = any(len(own) > 1 for own in ways)
+        few, ways, has_choice = self.few(), self._left, self._has_choice
         plain = self.scorers.of(
             [own[-1] for own in ways], "float32", is_second=is_second or has_choice
         )

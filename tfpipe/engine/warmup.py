@@ -63,7 +63,7 @@ def warm_up(
     while True:
         try:
             settle_outputs(pipeline, probe, note)
-            path = FastPath(Scorers(plan, options, devices, size, jit, recall), probe, note)
+            path = FastPath(Scorers(recall, options, devices, size, jit), probe, note)
             scorer, precision, drift, names = path.choose(agreed)
             runtime = ", ".join(dict.fromkeys(names))
             return scorer, Calibration(runtime, precision, drift, scorer.batch_size, devices.names)

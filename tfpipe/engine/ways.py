@@ -38,12 +38,15 @@ class Way(NamedTuple):
 class Scorers:
     """They share one compiled step."""
 
-    plan: Plan
+    recall: Recall
     options: RunOptions
     devices: Devices
     size: int  # Images a device.
     jit: bool
-    recall: Recall
+
+    @property
+    def plan(self) -> Plan:
+        return self.recall.plan
 
     def __post_init__(self) -> None:
         self.pipeline = pipeline = self.plan.pipeline

@@ -83,7 +83,7 @@ class CheckpointScorer:
         found = runner.warm_up()
         fast, exact = runner.scorer.fast, runner.scorer.exact
         self._scorers = _Compiled(
-            plan, self._run, fast.devices, fast.size, True, Recall(None, plan), exact
+            Recall(None, plan), self._run, fast.devices, fast.size, True, exact
         )
         self._use(runner.scorer, found.precision, found.runtime)
 

@@ -61,8 +61,7 @@ def parse_policy(
 
 def _keyed(view: View) -> View:
     """A random view always shows its key. On any other a key would only hide a repeat."""
-    random = any(placed.is_random for placed in view.placed())
-    return View(view.steps, (view.key or (0,)) if random else ())
+    return View(view.steps, (view.key or (0,)) if view.is_random else ())
 
 
 def is_readable(view: str) -> bool:

@@ -148,6 +148,10 @@ class View:
     def __str__(self) -> str:
         return _product(self.steps) + "".join(f" * key({number})" for number in self.key)
 
+    @property
+    def is_random(self) -> bool:
+        return any(placed.is_random for placed in self.placed())
+
     def placed(self) -> tuple[Placed, ...]:
         return tuple(self._unwrap(self.steps, (), ()))
 
