@@ -10,7 +10,7 @@ from PIL import Image
 import tfpipe
 from tests.jobs import assert_same_results
 from tfpipe import files
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.feed import Feed
 from tfpipe.data.host_views import Input

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tfpipe import files
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.data import labels
 from tfpipe.data.opening import open_source
 from tfpipe.errors import InputError

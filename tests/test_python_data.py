@@ -4,7 +4,7 @@ import tensorflow as tf
 
 import tfpipe
 from tests import samples
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.data import labels
 from tfpipe.data.opening import open_source
 from tfpipe.errors import InputError

@@ -13,7 +13,7 @@ import tfpipe
 from tests import samples
 from tests.jobs import assert_same_results
 from tfpipe.cli import main, process
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.feed import Feed
 from tfpipe.data.host_views import Input

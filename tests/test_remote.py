@@ -15,7 +15,7 @@ import tfpipe
 from tests import jobs, samples
 from tfpipe import files
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.data.image_files import FileSource
 from tfpipe.engine.plan import make_plan, open_data
 from tfpipe.store.view_outputs import open_outputs

@@ -11,7 +11,7 @@ from sklearn.metrics import confusion_matrix
 import tfpipe
 from tests import pages, samples
 from tests.pages import unhurried  # noqa: F401
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.config.tasks import ClassificationOptions
 from tfpipe.data.masks import palette
 from tfpipe.data.opening import open_source

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests import samples
 from tfpipe import files
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.data import labels
 from tfpipe.data.class_names import read_class_names
 from tfpipe.data.opening import open_source

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.data.source import Source
 from tfpipe.engine.plan import open_data
 from tfpipe.errors import InputError

@@ -12,7 +12,7 @@ from PIL import Image
 from tfpipe import files
 from tfpipe.commands.serving import answer, serving_pipeline
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.data.decode import as_rgb, decode_with_pillow
 from tfpipe.data.orientation import upright_image
 from tfpipe.engine.devices import find_devices, true_float32

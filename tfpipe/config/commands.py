@@ -6,19 +6,19 @@ from typing import Any, ClassVar
 
 from tfpipe import files, imports
 from tfpipe.config import model_names
+from tfpipe.config.data import DataOptions
 from tfpipe.config.flagfile import as_data
 from tfpipe.config.layers import (
     ClusterOptions,
-    DataOptions,
     ModelOptions,
     OutputOptions,
-    PreprocessingOptions,
     RunOptions,
     ViewOptions,
     by_content,
     operational,
 )
 from tfpipe.config.options import CommandOptions, Options, option
+from tfpipe.config.preprocessing import PreprocessingOptions
 from tfpipe.config.ranking import RankingOptions
 from tfpipe.config.tasks import TASKS, TaskOptions
 from tfpipe.errors import InputError

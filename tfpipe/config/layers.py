@@ -1,4 +1,4 @@
-"""The options of each layer. A flag has the same name as its keyword."""
+"""The options of the layers that have no file of their own. A flag has the same name as its keyword."""
 
 import dataclasses
 import functools
@@ -10,27 +10,8 @@ from tfpipe.config.options import Options, option
 from tfpipe.errors import InputError
 from tfpipe.views.policy import Policy, parse_policy
 
-MAX_SIDE = 8192
-
 by_content = functools.partial(option, affects="content")
 operational = functools.partial(option, affects="nothing")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DataOptions(Options):
-    data: Any = by_content(None, "path", "Class folders, a CSV (path,label) or a TFRecord glob.")
-    image_dir: str | None = by_content(
-        None, "path", "The folder that a CSV's paths are relative to. Default: the CSV's own."
-    )
-    path_column: str | None = option(None, "text", "The CSV column of image paths.")
-    label_column: tuple[str, ...] = option(
-        (), "texts", "The CSV column of labels, or one column for each of the model's outputs."
-    )
-    group_by: tuple[str, ...] = option((), "texts", "CSV columns to break the metrics down by.")
-    image_key: str | None = option(None, "text", "The TFRecord feature with the encoded image.")
-    label_key: str | None = option(None, "text", "The TFRecord feature with the label.")
-    limit: int | None = option(None, "int", "Score a sample of this many images.", least=1)
-    ignore_exif: bool = option(False, "bool", "Ignore EXIF orientation, as timm and Keras do.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,41 +41,6 @@ class ModelOptions(Options):
         choices=("auto", "tensorflow", "openvino", "onnxruntime", "litert", "torch"),
     )
     ensemble: bool = option(False, "bool", "With several models, score their mean too.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PreprocessingOptions(Options):
-    normalize: Any = by_content(
-        None,
-        "text",
-        "The pixel scale that the model expects: none (0-255), unit (0-1), signed (-1 to 1), "
-        "imagenet, caffe, or MEAN/DEVIATION on the 0-1 scale, as 0.5,0.5,0.5/0.2,0.2,0.2.",
-    )
-    resize: str | None = by_content(
-        None,
-        "text",
-        "crop resizes the short side and takes the centre; stretch ignores the aspect ratio.",
-        choices=("crop", "stretch"),
-    )
-    image_size: tuple[int, ...] = by_content(
-        (), "ints", "The model's input: a side, or HEIGHTxWIDTH.", least=1, most=MAX_SIDE
-    )
-    crop_fraction: float | None = by_content(
-        None, "float", "The input's share of the canvas's side.", least=0.25, most=1
-    )
-    interpolation: str | None = by_content(
-        None, "text", "How to resize.", choices=("bicubic", "bilinear", "nearest", "lanczos")
-    )
-    antialias: bool | None = by_content(None, "bool", "Widen the resize filter when shrinking.")
-    pre_crop: tuple[int, ...] = by_content(
-        (), "ints", "A centre crop in source pixels, before resizing.", least=1
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("image_size", "pre_crop"):
-            if len(getattr(self, name)) > 2:
-                raise InputError(f"--{name} is one side, or HEIGHTxWIDTH.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

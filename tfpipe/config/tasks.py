@@ -107,6 +107,9 @@ class SegmentationOptions(ProbabilityOptions):
     void_label: int | None = option(
         None, "int", "Segmentation: the mask value not to score. Default: 255, unless two classes."
     )
+    mask_values: str | None = option(
+        None, "text", "Segmentation: each class's grey value or colour in the masks, in order."
+    )
     save_masks: bool = option(False, "bool", "Segmentation: write the predicted masks.")
 
 

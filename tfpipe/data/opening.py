@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from tfpipe import demo, files
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.data.source import OwnFiles, Request, Source
 from tfpipe.data.sources import arrays, folders, pack, records, stream, table
 from tfpipe.errors import InputError

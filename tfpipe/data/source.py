@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe import files
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.errors import brief, check_utf8
 
 TEXT = np.dtypes.StringDType()
@@ -24,11 +24,15 @@ OwnFiles = Callable[[str, Iterable[str]], set[str]]
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A text for each example, held as the distinct `values` and an index into them."""
+    """A text for each example, held as the distinct `values` and an index into them.
+
+    A list is held as JSON. `names` are the data set's own for the class numbers in `values`.
+    """
 
     values: list[str]
     codes: np.ndarray
     from_folders: bool = False
+    names: list[str] | None = None
 
 
 class ColumnBuilder:
@@ -148,6 +152,7 @@ class Source:
             digest.update(self.labels.tobytes())
         for name, column in columns:
             digest.update(repr((name, column.values, column.from_folders)).encode())
+            digest.update(repr(column.names).encode() if column.names else b"")
             digest.update(column.codes.tobytes())
         return digest.hexdigest()
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfpipe import files, imports
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.config.layers import DataOptions
+from tfpipe.config.data import DataOptions
 from tfpipe.data.feed import Batch, Feed, canvases_of
 from tfpipe.data.host_views import Input
 from tfpipe.data.image_files import file_stamps

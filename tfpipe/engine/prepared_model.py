@@ -4,7 +4,8 @@ import dataclasses
 import functools
 from typing import Any
 
-from tfpipe.config.layers import ModelOptions, PreprocessingOptions
+from tfpipe.config.layers import ModelOptions
+from tfpipe.config.preprocessing import PreprocessingOptions
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.host_views import Input
 from tfpipe.data.source import Source

@@ -14,20 +14,16 @@ from tfpipe.data.decode import open_image
 from tfpipe.data.labels import only_column
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
-from tfpipe.tasks.merge import TINY
+from tfpipe.tasks import maps
 from tfpipe.tasks.metrics.segmentation import image_iou
 from tfpipe.tasks.presentation import Presentation, Rankings, by_error
 from tfpipe.tasks.scoring import Scoring, Tensors
 from tfpipe.tasks.statistics import ratio
 from tfpipe.tasks.task import Rows, Task
-from tfpipe.views import geometry
 from tfpipe.views.geometry import Matrix, Size
 from tfpipe.views.policy import Policy
 from tfpipe.views.steps import Custom
-from tfpipe.views.warp import coverage, warp
 
-# A pixel that no view covers takes the views' nearest edges, by this trace of a weight.
-_TRACE = 1e-6
 _SKETCH_SIDE = 48
 
 
@@ -41,15 +37,7 @@ class _Scoring(Scoring):
     def align(
         self, values: tf.Tensor, matrices: Iterable[Matrix], window: Size, canvas: Size
     ) -> tuple[Any, Any]:
-        warped, covered = [], []
-        for logs, back in zip(tf.unstack(values), map(geometry.inverse, matrices), strict=True):
-            if logs.shape.rank == 3:
-                logs = tf.reshape(logs, [-1, *_map_size(logs.shape[1], window), logs.shape[2]])
-            if tuple(logs.shape[1:3]) != window:
-                logs = tf.nn.log_softmax(tf.image.resize(logs, window))
-            warped.append(warp(tf.exp(logs), [back], canvas, "edge")[0])
-            covered.append(coverage(logs, back, canvas))
-        return tf.math.log(tf.stack(warped) + TINY), tf.stack(covered) + _TRACE
+        return maps.align(values, matrices, window, canvas)
 
     def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:
         return {
@@ -172,17 +160,6 @@ class Segmentation(Task):
 
 
 TASK = Segmentation
-
-
-def _map_size(pixels: int, window: Size) -> Size:
-    """Of a map that the model has flattened by rows. It has the input's aspect ratio."""
-    height, width = (round(side * math.sqrt(pixels / math.prod(window))) for side in window)
-    if height * width != pixels or height * window[1] != width * window[0]:
-        raise InputError(
-            f"The model gives {pixels} pixels, which is no map of {window[0]}x{window[1]} images. "
-            "Reshape its output to (height, width, classes)."
-        )
-    return height, width
 
 
 def _true_mask(source: Source, index: int) -> np.ndarray | None:
