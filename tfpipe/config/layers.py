@@ -1,4 +1,4 @@
-"""The options of the layers that have no file of their own. A flag has the same name as its keyword."""
+"""The options of the smaller layers. A flag has the same name as its keyword."""
 
 import dataclasses
 import functools
