@@ -36,11 +36,21 @@ def gain_sentence(summary: dict[str, Any]) -> str | None:
 def cautions(summary: dict[str, Any]) -> list[str]:
     """What a reader must know before quoting the score."""
     found = []
-    if "chance" in summary and summary["interval"]["bounds"][0] <= summary["chance"] < 1:
+    if better := summary.get("better_order"):
         found.append(
-            f"This score is at chance ({number(summary['chance'])}), or too few images tell. "
-            "Check --normalize and the order of the classes."
+            "The classes seem to be in another order than the model's: that one gets "
+            f"{number(better['score'])} right, and this one {number(better['now'])}. "
+            + better["advice"]
         )
+    elif "chance" in summary and summary["interval"]["bounds"][0] <= summary["chance"] < 1:
+        chance = number(summary["chance"])
+        is_below = summary["interval"]["bounds"][1] < summary["chance"]
+        where = (
+            f"below chance ({chance})"
+            if is_below
+            else f"at chance ({chance}), or too few images tell"
+        )
+        found.append(f"This score is {where}. Check --normalize and the order of the classes.")
     if summary["unreadable"]:
         found.append(
             f"{summary['unreadable']:,} unreadable image(s) are not scored; see unreadable.csv."
