@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-_FAR_BETTER = 3  # Times the mean recall of the classes that move.
+_FAR_BETTER = 2  # Times the mean recall of the classes that move.
 _EVIDENCE = 7.0  # In nats, beyond what the choice among the orders explains.
 _MOST_MATCHED = 4000  # Classes. Matching takes their square in memory.
 
