@@ -12,6 +12,7 @@ from tfpipe.config.commands import (
     EvaluateOptions,
     ExportOptions,
     PackOptions,
+    PredictOptions,
     PreviewOptions,
 )
 from tfpipe.config.comparison import CompareOptions
@@ -86,7 +87,7 @@ COMMANDS = {
     ),
     "predict": Command(
         "Predict images that have no labels.",
-        EvaluateOptions,
+        PredictOptions,
         ("model", "data"),
         _results("terminal"),
         lambda keywords: True,

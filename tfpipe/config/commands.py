@@ -83,10 +83,16 @@ class EvaluateOptions(CommandOptions):
 
     def recorded(self) -> dict[str, Any]:
         """The options that decide the results, as JSON that means the same from any folder."""
-        values = self.changed("value", "content")
+        # The views are there in any case, as commands differ in their default.
+        values = self.changed("value", "content") | {"views": self.views.views}
         if folders := imports.folders_of(self.code):
             values["import_dirs"] = folders
         return {name: as_data(name, value) for name, value in values.items()}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PredictOptions(EvaluateOptions):
+    DEFAULTS: ClassVar = {"views": "identity"}  # With no labels, nothing shows that a view harms.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -106,7 +112,7 @@ class SavedModelOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ExportOptions(EvaluateOptions):
+class ExportOptions(PredictOptions):
     export: SavedModelOptions
 
 

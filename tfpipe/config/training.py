@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import Any, ClassVar
 
-from tfpipe.config.commands import EvaluateOptions
+from tfpipe.config.commands import EvaluateOptions, PredictOptions
 from tfpipe.config.layers import by_content
 from tfpipe.config.options import Options, option
 from tfpipe.config.tasks import TaskOptions
@@ -139,6 +139,7 @@ class RetrainingOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PseudoLabelOptions(TrainingCommandOptions):
+    DEFAULTS: ClassVar = PredictOptions.DEFAULTS
     HELP: ClassVar = {
         **TrainingCommandOptions.HELP,
         "model": "The model that labels. A module:function without --weights is first trained on "
