@@ -30,7 +30,7 @@ def test_the_right_order_gets_no_advice(count, each, accuracy):
 @pytest.mark.parametrize(
     ("order", "each"),
     [
-        ([1, 0], 20),
+        ([1, 0], 40),
         ([0, 2, 1, *range(3, 100)], 50),
         (np.random.default_rng(1).permutation(30), 20),
         (np.roll(np.arange(200), 1), 1),

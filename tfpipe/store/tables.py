@@ -25,7 +25,10 @@ def write_table(path: Path, columns: Mapping[str, np.ndarray]) -> None:
 
 def _cells(column: np.ndarray) -> list[Any]:
     if column.dtype.kind == "f":
-        return [f"{value:.6g}" for value in column.tolist()]
+        # The shortest text that reads back the same. NumPy gives a float32 million an exponent.
+        cells, large = column.astype(str).astype(object), np.abs(column) >= 1e6
+        cells[large] = column[large].tolist()
+        return list(cells)
     if column.dtype.kind in "iub":
         return list(column.tolist())
     return [as_text(str(value)) for value in column.tolist()]
