@@ -58,6 +58,7 @@ class Devices:
     whole_step_xla: bool = False
     is_staged: bool = False  # The step is in `Stages`, and not one function.
     is_for_latency: bool = False  # One image at a time has all the cores.
+    cores_a_stream: int = 1  # More where a step takes much memory.
 
     def for_host_runtimes(self, *, is_on_gpu: bool) -> "Devices":
         """They take arrays, one call at a time for each stream."""
@@ -80,7 +81,8 @@ class Devices:
         if self.kind != "CPU":
             return 1 if self.kind == "TPU" else 3
         alone = tf.config.threading.get_intra_op_parallelism_threads() == 1
-        return cores() if alone else min(cores(), 4)
+        most = max(1, cores() // self.cores_a_stream)
+        return most if alone else min(most, 4)
 
     def fast_precisions(self) -> list[str]:
         """The 16-bit ones that gain here. float16 comes first, as it leaves fewer near ties."""

@@ -80,17 +80,16 @@ class Pipeline:
         """Whether the models answer for each pixel."""
         return math.prod(self.models[0].runtime.output_shape) > self.task.outputs
 
+    @property
+    def map_values(self) -> int:
+        """In one view's answer for one image. A map is brought to the canvas's size."""
+        places = max(math.prod(model.canvas.frame.canvas) for model in self.models)
+        return (places if self.has_maps else 1) * self.task.outputs
+
     def peak_values(self) -> int:
         """In the largest tensor that one view of one image makes, in a model or after it."""
-        runtimes = [model.runtime for model in self.models]
-        # A map of classes is brought to the canvas's size, and an ensemble has all its models'.
-        places = (
-            max(math.prod(model.canvas.frame.canvas) for model in self.models)
-            if self.has_maps
-            else 1
-        )
-        outputs = places * self.task.outputs * len(self.models)
-        return max(outputs, *(runtime.peak_values() for runtime in runtimes))
+        in_models = (model.runtime.peak_values() for model in self.models)
+        return max(self.map_values * len(self.models), *in_models)  # An ensemble has them all.
 
     def model_at(self, number: int) -> PreparedModel:
         """The first one stands for the ensemble."""

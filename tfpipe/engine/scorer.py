@@ -17,6 +17,7 @@ from tfpipe.engine.step import Step, StepResult, leading_place
 from tfpipe.errors import InputError, brief
 from tfpipe.models.runtime import Forward
 from tfpipe.store.scores import ModelScores, Scores, concatenate, take
+from tfpipe.tasks.maps import thinned
 
 
 class Probed(NamedTuple):
@@ -166,6 +167,8 @@ class Scorer:
     def _probe(self, batch: Batch) -> Probed:
         result, _ = self._run(batch)
         found: Probed = fetched(Probed(result.sound, result.merged, result.raw))
+        if self.step.pipeline.has_maps:
+            return found._replace(merged=[thinned(one).copy() for one in found.merged])
         return found
 
 

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -15,8 +15,10 @@ from tfpipe.engine.viewer import Viewer, by_size
 from tfpipe.models.graph import traced_by_shape
 from tfpipe.models.runtime import Forward, Runtime
 from tfpipe.store.scores import ModelScores
+from tfpipe.tasks import maps
 from tfpipe.views import geometry, render
 from tfpipe.views.draws import Draws
+from tfpipe.views.geometry import Matrix, Size
 from tfpipe.views.steps import IDENTITY, View
 
 
@@ -109,10 +111,9 @@ class Step:
 
     def raw(self, outputs: tf.Tensor, views: Sequence[View], index: tf.Tensor) -> tf.Tensor:
         leading = leading_place(views)
-        values = math.prod(outputs.shape[1:])
-        rows = tf.reshape(outputs, [-1, tf.size(index), values])
+        rows = tf.reshape(outputs, [-1, tf.size(index), math.prod(outputs.shape[1:])])
         if not self._scoring.has_decisions:  # A mask's are too many to keep.
-            rows = rows[..., :: values // 4096 | 1]
+            rows = maps.sampled(rows)
         return tf.transpose(tf.concat([rows[leading:], rows[:leading]], 0), [1, 0, 2])
 
     def _scored(self, values: tf.Tensor, weights: Any, label: Any) -> tuple[Any, ModelScores]:
@@ -161,17 +162,23 @@ class Step:
     def _aligned(
         self, batch: Batch, model: PreparedModel, views: tuple[View, ...], outputs: tf.Tensor
     ) -> tuple[Any, Any]:
+        values = self._scoring.activate(outputs, model.outputs or "logits")
+        values = tf.reshape(values, [len(views), -1, *values.shape[1:]])
+        canvas = self.pipeline.models[0].canvas.frame.canvas
+        return self._scoring.align(values, *self.placement(batch, model, views), canvas)
+
+    def placement(
+        self, batch: Batch, model: PreparedModel, views: Sequence[View]
+    ) -> tuple[Iterator[Matrix], Size]:
+        """From the pixels of views of one size to the first model's canvas, and that size."""
         draws = Draws(self.pipeline.seed, batch["index"])
         frame = input_for(views[0], model.canvas).canvas.frame
-        target = self.pipeline.models[0].canvas.frame.canvas
-        rescaling = geometry.rescaling(target, frame.canvas)
+        rescaling = geometry.rescaling(self.pipeline.models[0].canvas.frame.canvas, frame.canvas)
         matrices = (
             geometry.product(rescaling, render.whole_matrix(view.placed(), frame, draws))
             for view in views
         )
-        values = self._scoring.activate(outputs, model.outputs or "logits")
-        values = tf.reshape(values, [len(views), -1, *values.shape[1:]])
-        return self._scoring.align(values, matrices, frame.window, target)
+        return matrices, frame.window
 
     def is_sound(self, outputs: tf.Tensor, model: PreparedModel, index: tf.Tensor) -> tf.Tensor:
         """Whether each image's outputs are finite, and in range if they are probabilities."""

@@ -11,6 +11,7 @@ from tfpipe.config.layers import RunOptions
 from tfpipe.data.feed import Batch
 from tfpipe.engine.adaptive import AdaptiveScorer
 from tfpipe.engine.devices import Devices
+from tfpipe.engine.map_scorer import MOST_MAP_VALUES, MapScorer, goes_by_view
 from tfpipe.engine.plan import Plan
 from tfpipe.engine.recall import Recall, StoredOutputs
 from tfpipe.engine.scorer import Scorer
@@ -48,6 +49,10 @@ class Scorers:
     def plan(self) -> Plan:
         return self.recall.plan
 
+    @property
+    def _goes_by_view(self) -> bool:
+        return self.devices.is_staged and goes_by_view(self.plan.pipeline)
+
     def __post_init__(self) -> None:
         self.pipeline = pipeline = self.plan.pipeline
         step = Step(pipeline, [], jit=self.jit)
@@ -59,6 +64,11 @@ class Scorers:
         if self.options.adaptive:
             audited = audit_sample(len(self.plan.source), self.options.audit_share, pipeline.seed)
             self._blank: Scorer = AdaptiveScorer(step, self.devices, self.size, audited)
+        elif self._goes_by_view:
+            self.size = 1
+            shared = -(-pipeline.map_values // (2 * MOST_MAP_VALUES))
+            self.devices = dataclasses.replace(self.devices, cores_a_stream=shared)
+            self._blank = MapScorer(step, self.devices)
         else:
             self._blank = Scorer(step, self.devices, self.size)
 
@@ -99,7 +109,8 @@ class Scorers:
         return on_arrays(runtime, forward, self._rows(is_second)) if devices.is_staged else forward
 
     def _rows(self, is_second: bool) -> int:
-        views = 1 if self.options.adaptive else len(self.pipeline.policy.views)
+        is_by_view = self.options.adaptive or self._goes_by_view
+        views = 1 if is_by_view else len(self.pipeline.policy.views)
         pixels = self.pipeline.view_pixels
         return self.devices.best_rows(pixels, self.size * views, is_second=is_second)
 

@@ -116,7 +116,8 @@ def in_calls_of(size: int, forward: Forward) -> Forward:
         parts = [images[at : at + size] for at in range(0, len(images), size)]
         if len(parts[-1]) < size:
             parts[-1] = np.resize(parts[-1], (size, *images.shape[1:]))
-        return np.concatenate(list(map(forward, parts)))[: len(images)]
+        outputs = list(map(forward, parts))  # A single one may be too large to copy.
+        return (np.concatenate(outputs) if outputs[1:] else outputs[0])[: len(images)]
 
     return run
 

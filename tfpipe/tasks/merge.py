@@ -13,10 +13,29 @@ def merge_probabilities(
     log_probabilities: tf.Tensor, weights: Any, how: str, temperature: float = 1.0
 ) -> tf.Tensor:
     """Classes are the last axis. Returns probabilities, [images, ..., classes]."""
-    merged = _OF_LOG_PROBABILITIES[how](log_probabilities, weights)
+    if how == "median":
+        total = weighted_median(tf.exp(log_probabilities), weights) + TINY
+    elif how == "max":
+        total = weighted_max(log_probabilities, weights)
+    else:
+        total = weighted_mean(_TERMS[how](log_probabilities), weights)
+    return as_probabilities(total, how, temperature)
+
+
+def share(logs: tf.Tensor, weights: Any, view: Any, how: str) -> tf.Tensor:
+    """One view's part in a merge that goes view by view, as any but the median can."""
+    if how == "max":
+        return tf.where(_has_say(weights)[view], logs, float("-inf"))
+    return _TERMS[how](logs) * weights[view]
+
+
+def as_probabilities(total: tf.Tensor, how: str, temperature: float) -> tf.Tensor:
+    """From the sum of the views' shares; for `max`, from their largest."""
+    if how in ("gmean", "logits", "max"):  # These are logarithms.
+        return tf.nn.softmax(total / temperature)
     if temperature != 1:
-        return tf.nn.softmax(tf.math.log(merged) / temperature)
-    return merged if how == "mean" else merged / tf.reduce_sum(merged, -1, keepdims=True)
+        return tf.nn.softmax(tf.math.log(total) / temperature)
+    return total if how == "mean" else total / tf.reduce_sum(total, -1, keepdims=True)
 
 
 def weighted_mean(values: tf.Tensor, weights: Any) -> tf.Tensor:
@@ -36,30 +55,27 @@ def weighted_median(values: tf.Tensor, weights: Any) -> tf.Tensor:
 
 
 def weighted_max(values: tf.Tensor, weights: Any) -> tf.Tensor:
-    """A view with next to no weight, as on a pixel that it does not cover, has no say."""
-    has_say = weights > 1e-4 * tf.reduce_max(weights, 0)
-    return tf.reduce_max(tf.where(has_say, values, float("-inf")), 0)
+    return tf.reduce_max(tf.where(_has_say(weights), values, float("-inf")), 0)
 
 
-def _geometric_mean(logs: tf.Tensor, weights: Any) -> tf.Tensor:
-    return tf.nn.softmax(weighted_mean(logs, weights))
+def _has_say(weights: Any) -> tf.Tensor:
+    """A view with next to no weight, as on a pixel that it does not cover, has none."""
+    return weights > 1e-4 * tf.reduce_max(weights, 0)
 
 
-def _vote(logs: tf.Tensor, weights: Any) -> tf.Tensor:
-    votes = weighted_mean(tf.one_hot(tf.argmax(logs, -1, tf.int32), logs.shape[-1]), weights)
+def _vote(logs: tf.Tensor) -> tf.Tensor:
     # The mean probability breaks ties, which the first class would otherwise always win.
-    return votes + 1e-4 * weighted_mean(tf.exp(logs), weights)
+    return tf.one_hot(tf.argmax(logs, -1, tf.int32), logs.shape[-1]) + 1e-4 * tf.exp(logs)
 
 
-_OF_LOG_PROBABILITIES: dict[str, Callable[[tf.Tensor, Any], tf.Tensor]] = {
-    "mean": lambda logs, weights: weighted_mean(tf.exp(logs), weights),
+# What is averaged, from one view's log-probabilities.
+_TERMS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+    "mean": tf.exp,
     # A normalised geometric mean is the softmax of the mean logits.
-    "gmean": _geometric_mean,
-    "logits": _geometric_mean,
-    "max": lambda logs, weights: tf.exp(weighted_max(logs, weights)),
-    "median": lambda logs, weights: weighted_median(tf.exp(logs), weights) + TINY,
+    "gmean": tf.identity,
+    "logits": tf.identity,
     "vote": _vote,
-    "sharpen": lambda logs, weights: weighted_mean(tf.exp(logs / 2), weights),  # As in ttach.
+    "sharpen": lambda logs: tf.exp(logs / 2),  # As in ttach.
 }
 
 OF_VALUES = {"mean": weighted_mean, "median": weighted_median, "max": weighted_max}
