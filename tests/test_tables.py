@@ -221,32 +221,6 @@ def test_an_unclear_number_is_refused(cells, cause):
         labels.targets(column(*cells), 1)
 
 
-SETS = [[1, 1, 0], [0, 0, 0], [0, 0, 1]]
-
-
-@pytest.mark.parametrize(
-    "cells",
-    [
-        ("cat|dog", "", "great owl"),
-        ("Dog, cat", "", "great owl"),
-        ("cat dog", "", "great owl"),
-        ("['cat', 'dog']", "[]", "['great owl']"),
-        ("0 1", "", "2"),
-        ("[0, 1]", "[]", "[2]"),
-    ],
-)
-def test_label_sets_in_one_column(cells):
-    assert labels.label_sets(column(*cells), 3, NAMES, 0)[0].tolist() == SETS
-
-
-def test_label_sets_in_a_column_each():
-    text = f"path,dog,great owl,cat\n{IDS[0]},1,0,TRUE\n{IDS[1]},0,,no\n{IDS[2]},0,1.0,0\n"
-    source = read(text, label_column="dog,great owl,cat")
-    assert labels.label_sets(source, 3, NAMES, 0)[0].tolist() == SETS
-    with pytest.raises(InputError, match=r"a\.png has the label '-1'"):
-        labels.label_sets(read(text.replace("TRUE", "-1"), label_column=NAMES), 3, None, 0)
-
-
 @pytest.mark.parametrize(
     "text",
     [

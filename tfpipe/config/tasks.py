@@ -25,7 +25,7 @@ class TaskOptions(Options):
     CAN_BE_ANALYSED: ClassVar[bool] = False
 
     class_names: Any = by_content(
-        None, "path", "A text file with one class name a line, in the order of the model's outputs."
+        None, "path", "The class names in the order of the model's outputs: one a line, or as JSON."
     )
     merge: str = option("mean", "text", "How the views' outputs combine.", choices=MERGES)
 
@@ -88,6 +88,18 @@ class ClassificationOptions(_NumberedLabelOptions):
 class MultilabelOptions(_NumberedLabelOptions):
     threshold: float = option(
         0.5, "float", "Multi-label: the probability above which a label is set.", least=0, most=1
+    )
+    label_format: str = option(
+        "auto",
+        "text",
+        "Multi-label: whether a cell is a list of classes, or a vector with a 0 or 1 for each.",
+        choices=("auto", "list", "vector"),
+    )
+    no_label: str | None = option(
+        None, "text", "Multi-label: the word for an image without labels, such as No Finding."
+    )
+    uncertain_label: int | None = option(
+        None, "int", "Multi-label: the number for a label not to score. Default: -1, if beside 0."
     )
 
 

@@ -1,5 +1,8 @@
 """The list of a model's classes, and the spellings by which a label finds its place in it."""
 
+import ast
+import contextlib
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -27,7 +30,7 @@ def read_class_names(given: Any, outputs: int) -> list[str] | None:
         return None
     if isinstance(given, str):
         with files.reading_text(given) as text:
-            names = [name for line in text if (name := line.strip())]
+            names = _in_file(given, list(text))
     elif isinstance(given, Mapping | Set):
         raise InputError("class_names must be a list, in the order of the model's outputs.")
     else:
@@ -39,6 +42,50 @@ def read_class_names(given: Any, outputs: int) -> list[str] | None:
             "It needs one name a line, and no header."
         )
     return names
+
+
+def _in_file(path: str, lines: list[str]) -> list[str]:
+    """A name a line; or JSON, or a list or dict as Python prints it."""
+    text = "".join(lines).strip()
+    for parse in (json.loads, ast.literal_eval) if text.startswith(("[", "{")) else ():
+        try:
+            parsed = parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        with contextlib.suppress(TypeError):
+            return _in_mapping(parsed) if isinstance(parsed, dict) else _in_list(parsed)
+        break
+    else:
+        if not path.lower().endswith(".json"):
+            return [name for line in lines if (name := line.strip())]
+    raise InputError(
+        f"--class_names={path} must be a list of names, or pair each name with a number, "
+        "counting from 0 or 1 without gaps."
+    )
+
+
+def _in_mapping(pairs: dict[Any, Any]) -> list[str]:
+    """Numbers to names, also under a config's `id2label`, or Keras's `class_indices`."""
+    if isinstance(inner := pairs.get("id2label"), dict):
+        return _in_mapping(inner)
+    count = len(pairs)
+    # A name may be a number too, but then it is the one in quotes.
+    if all(type(value) is int for value in pairs.values()):
+        pairs = {value: key for key, value in pairs.items()}
+    numbered: dict[Any, Any] = {whole_number(str(key)): value for key, value in pairs.items()}
+    first = 0 if 0 in numbered else 1
+    names = _in_list([numbered.get(first + at) for at in range(count)])
+    return [f"{at} {name}" for at, name in enumerate(names, 1)] if first else names
+
+
+def _in_list(entries: Any) -> list[str]:
+    """An entry may be a synset and its word, as in Keras's `imagenet_class_index.json`."""
+    if not isinstance(entries, list):
+        raise TypeError
+    names = [" ".join(entry) if isinstance(entry, list | tuple) else entry for entry in entries]
+    if not all(isinstance(name, str | int) for name in names):
+        raise TypeError
+    return list(map(str, names))
 
 
 def short_names(names: list[str]) -> list[str]:
@@ -69,9 +116,14 @@ def _parts(names: list[str]) -> Iterator[list[str]]:
     if isinstance(names, OwnNames):
         for texts in (names, names.descriptions):
             yield from (texts, [text.partition(",")[0] for text in texts])
-    numbered = [match for name in names if (match := _NUMBERED.fullmatch(name))]
-    if [int(match[1]) for match in numbered] == list(range(len(names))):
-        yield [match[2] for match in numbered]
+    if first_number(names) is not None:
+        yield [_NUMBERED.sub(r"\2", name) for name in names]
+
+
+def first_number(names: list[str]) -> int | None:
+    """0 or 1, if the lines are numbered from there."""
+    numbers = [int(match[1]) for name in names if (match := _NUMBERED.fullmatch(name))]
+    return next((n for n in (0, 1) if numbers == list(range(n, n + len(names)))), None)
 
 
 def loose(label: str) -> str:

@@ -3,11 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.data import labels
+from tfpipe.data import multilabels
 from tfpipe.data.source import TEXT, Source
 from tfpipe.tasks.figures import Figure
 from tfpipe.tasks.merge import TINY
-from tfpipe.tasks.metrics.multilabel import wrong_labels
+from tfpipe.tasks.metrics.multilabel import label_lists, marks, wrong_labels
 from tfpipe.tasks.presentation import Presentation, Rankings, by_confidence, by_error
 from tfpipe.tasks.scoring import Scoring, Tensors, yes_or_no
 from tfpipe.tasks.task import Rows, Task
@@ -36,11 +36,15 @@ class _Presentation(Presentation):
     def predictions(self, rows: Rows) -> Rows:
         names = self.task.names.astype(str)
         lists = {
-            column: np.array(self.task.pairing.in_words(rows, column), TEXT)
-            for column in ("label", "prediction")
-            if column in rows
+            column: np.array(label_lists(names, is_set), TEXT)
+            for column, is_set in marks(rows).items()
         }
         return lists | {f"p_{name}": rows["probability"][:, at] for at, name in enumerate(names)}
+
+    def in_words(self, row: Rows) -> tuple[str | None, str]:
+        words = self.task.pairing.in_words
+        label = (words(row, "label")[0] or "none") if "label" in row else None
+        return label, words(row, "prediction")[0] or "none"
 
     def caption(self, merged: np.ndarray) -> str:
         chosen = np.flatnonzero(merged[:, 1] > self.options.threshold)
@@ -60,13 +64,13 @@ class Multilabel(Task):
     PARTS = _Scoring, _Presentation
 
     def read_labels(self, source: Source) -> np.ndarray:
-        encoded, self.class_names = labels.label_sets(
-            source, self.outputs, self.class_names, self.options.label_offset
+        encoded, self.class_names = multilabels.label_sets(
+            source, self.outputs, self.class_names, self.options
         )
         return encoded
 
     def encode(self, given: np.ndarray) -> np.ndarray:
-        return labels.indicator_rows(given, self.outputs)
+        return multilabels.indicator_rows(given, self.outputs, self.options.uncertain_label)
 
 
 TASK = Multilabel

@@ -102,7 +102,7 @@ class Regression(Task):
     PARTS = _Scoring, _Presentation
 
     def read_labels(self, source: Source) -> np.ndarray:
-        return labels.targets(source, self.outputs)
+        return labels.targets(source, self.outputs, self.class_names)
 
     def encode(self, given: np.ndarray) -> np.ndarray:
         return labels.target_rows(given, self.outputs)

@@ -1,4 +1,4 @@
-"""The metrics of any number of labels an image."""
+"""The metrics of any number of labels an image. A label below zero is uncertain, and in none."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,15 +22,18 @@ class _Metrics(Metrics):
         occurring = np.count_nonzero(actual[0])
         precision = sum(one for one in _precision_terms(rows) if one is not None)
         mean = precision / occurring if occurring else np.full(len(rows["label"]), np.nan)
-        return {
+        known = np.count_nonzero((rows["label"] >= 0).any(0))
+        found = {
             "mean_average_precision": samples.mean(np.asarray(mean)),
             "micro_f1": ratio(2 * right.sum(1), (actual + predicted).sum(1)),
-            "macro_f1": ratio(2 * right, actual + predicted).mean(1),
-            "exact_match": samples.mean(wrong_labels(rows) == 0),
+            "macro_f1": ratio(ratio(2 * right, actual + predicted).sum(1), known),
+            "exact_match": ratio(*map(samples.sum, _matches(rows))),
         }
+        return found if known else {name: values * np.nan for name, values in found.items()}
 
     def details(self, rows: Rows) -> dict[str, Any]:
-        counts = (one.sum(0) for one in _outcomes(rows))
+        counts = (one.sum(0) for one in (*_outcomes(rows), rows["label"] < 0))
+        has_uncertain = (rows["label"] < 0).any()
         columns = zip(self.task.names.tolist(), *counts, _precision_terms(rows), strict=True)
         return {
             "per_class": [
@@ -43,7 +46,8 @@ class _Metrics(Metrics):
                     "f1": float(ratio(2 * right, actual + predicted)),
                     "average_precision": None if terms is None else float(terms.mean()),
                 }
-                for name, right, actual, predicted, terms in columns
+                | ({"uncertain": int(uncertain)} if has_uncertain else {})
+                for name, right, actual, predicted, uncertain, terms in columns
             ]
         }
 
@@ -58,17 +62,18 @@ class _Pairing(Pairing):
     def from_table(self, cells: Cells) -> tuple[Rows, int]:
         places = {name[2:]: at for at, name in enumerate(n for n in cells if n.startswith("p_"))}
         rows = {"probability": np.array([cells[f"p_{name}"] for name in places], np.float32).T}
-        for column in cells.keys() & {"label", "prediction"}:
+        for column in cells.keys() & {"label", "uncertain", "prediction"}:
             rows[column] = np.zeros(rows["probability"].shape, bool)
             for row, cell in zip(rows[column], cells[column], strict=True):
                 row[[places[name] for name in from_text(cell).split("|") if name]] = True
+        if "uncertain" in rows:
+            rows["label"] = rows["label"].astype(np.int8) - rows.pop("uncertain")
         return rows, len(places)
 
     def terms(self, rows: Rows) -> Rows:
-        return {
-            "micro_f1": self.task.metrics.per_image_score(rows),
-            "exact_match": wrong_labels(rows) == 0,
-        }
+        hits, counts = _matches(rows)
+        shares = hits if counts.all() else ratio_shares(hits[:, None] * 1.0, counts[:, None])
+        return {"micro_f1": self.task.metrics.per_image_score(rows), "exact_match": shares}
 
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
         for right, actual, predicted in zip(*(x.T.copy() for x in _outcomes(rows)), strict=True):
@@ -84,20 +89,43 @@ class _Pairing(Pairing):
         return wrong_labels(rows)
 
     def in_words(self, rows: Rows, column: str) -> list[str]:
-        names = self.task.names.astype(str).astype(object)
-        return ["|".join(names[row]) for row in rows[column] > 0]
+        sure, unsure = (
+            label_lists(self.task.names, x) for x in (rows[column] > 0, rows[column] < 0)
+        )
+        pairs = zip(sure, unsure, strict=True)
+        return [f"{own} (uncertain: {other})".lstrip() if other else own for own, other in pairs]
 
 
 PARTS = _Metrics, _Pairing
 
 
+def marks(rows: Rows) -> Rows:
+    """The columns of `predictions.csv` that list labels, as whether each is listed."""
+    found = {"label": rows["label"] > 0} if "label" in rows else {}
+    if found and (is_uncertain := rows["label"] < 0).any():
+        found["uncertain"] = is_uncertain
+    return found | {"prediction": rows["prediction"] > 0}
+
+
+def label_lists(names: np.ndarray, is_set: np.ndarray) -> list[str]:
+    texts = names.astype(str).astype(object)
+    return ["|".join(texts[row]) for row in is_set]
+
+
 def wrong_labels(rows: Rows) -> np.ndarray:
-    return np.asarray((rows["prediction"] != (rows["label"] > 0)).sum(1))
+    _, actual, predicted = _outcomes(rows)
+    return np.asarray((actual != predicted).sum(1))
+
+
+def _matches(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each image has all its known labels right, and whether it has any."""
+    counts = np.asarray((rows["label"] >= 0).any(1))
+    return counts & (wrong_labels(rows) == 0), counts
 
 
 def _outcomes(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Whether each label is rightly set, is there, and is set."""
-    actual, predicted = rows["label"] > 0, rows["prediction"]
+    actual, predicted = rows["label"] > 0, rows["prediction"] & (rows["label"] >= 0)
     return actual & predicted, actual, predicted
 
 
@@ -107,5 +135,15 @@ def _f1_terms(right: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> n
 
 def _precision_terms(rows: Rows) -> Iterator[np.ndarray | None]:
     """None for a label that no image has."""
-    for actual, scores in zip((rows["label"] > 0).T.copy(), rows["probability"].T, strict=True):
-        yield average_precision_terms(actual, scores) if actual.any() else None
+    for label, scores in zip(rows["label"].T.copy(), rows["probability"].T, strict=True):
+        actual, is_known = label > 0, label >= 0
+        if not actual.any():
+            yield None
+        elif is_known.all():
+            yield average_precision_terms(actual, scores)
+        else:
+            # An uncertain image has no pull on the mean, and the others have more.
+            own = average_precision_terms(actual[is_known], scores[is_known])
+            terms = np.full(len(label), own.mean())
+            terms[is_known] += (own - own.mean()) / is_known.mean()
+            yield terms
