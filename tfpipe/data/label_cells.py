@@ -78,7 +78,7 @@ class Cells:
             raise InputError(f"{self.owner(item)} has the label {item!r}, {why}")
 
     def refuse_values(self, is_wrong: np.ndarray, why: str) -> None:
-        for at in np.flatnonzero(is_wrong):
+        for at in np.flatnonzero(is_wrong).tolist():
             value = self.column.values[at]
             shown = value if len(value) <= 60 else f"{value[:60]}..."
             raise InputError(f"{self._example(at)} has the label {shown!r}, {why}")

@@ -84,7 +84,7 @@ def _uncertain(rows: np.ndarray) -> int | None:
     if not zeros:
         return 0  # Which leaves -1 for absent.
     # Pascal VOC has -1 for absent and a rare 0 for difficult. Sparse annotations look the same.
-    return None if minus > max(rows.size / 2, 3 * zeros) else -1
+    return None if minus > rows.size / 2 and minus > 3 * zeros else -1
 
 
 def _are_vectors(cells: Cells, outputs: int, known: Spellings, options: MultilabelOptions) -> bool:
@@ -95,7 +95,7 @@ def _are_vectors(cells: Cells, outputs: int, known: Spellings, options: Multilab
     if column.from_folders or options.label_offset or not cells.are_numbers:
         return False
     is_filled = lengths > 0
-    is_full = is_filled.any() and bool((lengths[is_filled] == outputs).all())
+    is_full = bool(is_filled.any() and (lengths[is_filled] == outputs).all())
     are_flags = all(as_number(item) in (-1, 0, 1) for item in cells.items)
     are_whole = all(whole_number(item) is not None for item in cells.items)
     # A data set's two names may be its words for no and yes.
