@@ -3,7 +3,6 @@ import struct
 import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +11,7 @@ from PIL import Image, ImageOps
 
 import tfpipe
 from tests import samples
-from tfpipe.data import masks
 from tfpipe.data.decode import decode_in_graph, decode_with_pillow
-from tfpipe.errors import InputError
 
 PIXELS = samples.noise(10, 14, 3)
 PICTURE = Image.fromarray(PIXELS)
@@ -233,32 +230,3 @@ def test_a_run_scores_or_lists_every_file(pets, tmp_path):
     assert len(listed) == len(UNREADABLE)
     for row in listed:
         assert UNREADABLE[row["id"].removesuffix(".jpg")][1] in row["reason"]
-
-
-@pytest.mark.parametrize("count", [12, 300])
-def test_a_written_mask_reads_back(count):
-    classes = np.random.default_rng(0).integers(0, count, (10, 14))
-    Path("mask.png").write_bytes(masks.encode_mask(classes, count))
-    np.testing.assert_array_equal(masks.read_mask("mask.png", ignore_exif=False), classes)
-
-
-@pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA"])
-def test_a_grey_mask_gives_its_values(mode):
-    Image.fromarray(GREY).convert(mode).save("mask.png")
-    np.testing.assert_array_equal(masks.read_mask("mask.png", ignore_exif=False), GREY)
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (PNG, "in colour"),
-        (encoded(Image.fromarray(GREY), "JPEG", exif=exif(6)), "is a JPEG"),
-        (encoded(Image.fromarray(GREY / np.float32(255)), "TIFF"), "fractions"),
-        (b"", "empty file"),
-    ],
-    ids=["colour", "jpeg", "fractions", "empty"],
-)
-def test_a_mask_without_class_numbers_is_refused(tmp_path, content, cause):
-    (tmp_path / "mask.png").write_bytes(content)
-    with pytest.raises(InputError, match=rf"mask\.png.*{cause}"):
-        masks.read_mask("mask.png", ignore_exif=False)

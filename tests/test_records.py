@@ -142,7 +142,7 @@ def test_a_damaged_pack_is_refused(packed, pets):
     shard.unlink()
     with pytest.raises(InputError, match=f"{shard.name} is missing"):
         opened(f"{folder}/*.tfrecord")
-    (folder / "pack.json").write_text(json.dumps({"format_version": 2}))
+    (folder / "pack.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(InputError, match="newer tfpipe"):
         opened(folder)
     (folder / "pack.json").unlink()

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,16 @@ from tfpipe import files
 from tfpipe.config.commands import PackOptions
 from tfpipe.data.source import Source, stamp
 from tfpipe.data.sources import records
-from tfpipe.data.sources.pack import MANIFEST, is_pack, name_for, write_manifest
+from tfpipe.data.sources.pack import MANIFEST, is_pack, name_for, write_manifest, write_masks
+from tfpipe.data.stored_masks import StoredMasks
 from tfpipe.engine.plan import open_data
 from tfpipe.errors import InputError
 from tfpipe.report.progress import Reporter
 from tfpipe.store.output_folder import OutputFolder
 
 _SHARD_BYTES = 256 * 10**6
+_MASK_FILE_BYTES = 4 * 10**6
+_MASKS_AT_ONCE = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +52,14 @@ def pack(data: Any = None, output_dir: Any = None, **keywords: Any) -> Packed:
     source = open_data(options.data, labelled=not options.pack.unlabelled, all_columns=True)
     if source.file_of(0) is None and files.identity(source.root) == files.identity(path):
         raise InputError("--output_dir is the folder of the records that are to be packed.")
-    folder = OutputFolder(
-        path, "pack", lambda: itertools.chain(options.output.flagfiles, source.input_files())
-    )
+    masks = StoredMasks(source)
+    has_masks = not options.pack.unlabelled and masks.are_evident
+
+    def inputs() -> Iterator[str]:
+        mask_files = masks.input_files() if has_masks else ()
+        return itertools.chain(options.output.flagfiles, source.input_files(), mask_files)
+
+    folder = OutputFolder(path, "pack", inputs)
     folder.check_writable([MANIFEST])
     if is_pack(path) and not options.output.overwrite:
         raise InputError(f"{path} holds a pack. Choose another --output_dir, or add --overwrite.")
@@ -58,6 +67,8 @@ def pack(data: Any = None, output_dir: Any = None, **keywords: Any) -> Packed:
     for note in source.notes:
         reporter.note(note)
     stamps, unreadable = np.zeros(len(source), np.uint64), {}
+    mask_stamps = np.zeros_like(stamps)
+    mask_files = list(_write_masks(folder, masks, mask_stamps, reporter)) if has_masks else []
 
     def examples() -> Iterator[bytes]:
         for content in source.contents(np.arange(len(source))):
@@ -77,7 +88,7 @@ def pack(data: Any = None, output_dir: Any = None, **keywords: Any) -> Packed:
             with folder.staging() as stage:
                 shards.append(_write_shard(stage, len(shards), itertools.chain([first], more)))
     with folder.staging(last=MANIFEST) as stage:
-        write_manifest(stage, source, stamps, shards)
+        write_manifest(stage, source, stamps ^ mask_stamps, shards, mask_files)
     folder.remove_earlier()  # An earlier pack was whole until this moment.
     return Packed(path, len(source), [folder.file(shard["name"]) for shard in shards], unreadable)
 
@@ -98,6 +109,26 @@ def _checked_path(options: PackOptions) -> str:
 def _labels(source: Source, index: int) -> list[str]:
     columns = source.labels.values() if isinstance(source.labels, dict) else ()
     return [column.values[column.codes[index]] for column in columns]
+
+
+def _write_masks(
+    folder: OutputFolder, masks: StoredMasks, stamps: np.ndarray, reporter: Reporter
+) -> Iterator[dict[str, Any]]:
+    """Yields each file's entry in the manifest, and fills `stamps`."""
+    masks.check_none_is_missing()
+    pending, size, count = {}, 0, len(stamps)
+    with ThreadPoolExecutor(8) as pool, reporter.progress(count) as advance:
+        for start in range(0, count, _MASKS_AT_ONCE):
+            indices = range(start, min(start + _MASKS_AT_ONCE, count))
+            for index, mask in zip(indices, pool.map(masks.content, indices), strict=True):
+                stamps[index] = stamp(hashlib.sha256(mask).digest())
+                pending[index], size = mask, size + len(mask)
+                advance(1)
+                if size >= _MASK_FILE_BYTES or index == count - 1:
+                    with folder.staging() as stage:
+                        entry = write_masks(stage, pending)
+                    yield entry
+                    pending, size = {}, 0
 
 
 def _write_shard(folder: Path, number: int, examples: Iterator[bytes]) -> dict[str, Any]:

@@ -1,41 +1,9 @@
-"""Segmentation masks: one class index a pixel, as grey values or palette indices."""
+"""Predicted masks as files, and their colours."""
 
 import io
 
 import numpy as np
 from PIL import Image
-
-from tfpipe import files
-from tfpipe.data.decode import open_image
-from tfpipe.data.labels import only_column
-from tfpipe.data.source import Source
-from tfpipe.errors import InputError
-
-
-def mask_path(source: Source, index: int) -> str:
-    column = only_column(source)
-    return files.join(source.root, column.values[column.codes[index]].replace("\\", "/"))
-
-
-def read_mask(path: str, *, ignore_exif: bool) -> np.ndarray:
-    try:
-        image = open_image(files.read(path), ignore_exif=ignore_exif)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read the mask {path}: {reason}.") from error
-    if image.format in ("JPEG", "MPO"):
-        raise InputError(f"The mask {path} is a JPEG, whose compression changes class numbers.")
-    mask = np.asarray(image)
-    if mask.ndim == 3:
-        colour = mask[..., : 3 if mask.shape[-1] > 2 else 1]
-        if (colour != colour[..., :1]).any():
-            raise InputError(
-                f"The mask {path} is in colour. Save it with a palette, or as indices."
-            )
-        mask = mask[..., 0]
-    if mask.dtype.kind == "f" and (mask != mask.round()).any():
-        raise InputError(f"The mask {path} has fractions, not class numbers.")
-    return mask.astype(np.int32)
 
 
 def mask_name(id_: str) -> str:

@@ -114,6 +114,14 @@ class Source:
         """Those images that can be read again, without the graph. Sorted indices stay in order."""
         return iter(())
 
+    def mask(self, index: int) -> bytes | None:
+        """The image's mask, as an encoded image. None if the source holds no masks of its own.
+
+        Threads ask in about the order of `read`. The image's stamp must cover its mask, and
+        `labels` may be empty, but not None.
+        """
+        return None
+
     def is_near(self, indices: np.ndarray) -> np.ndarray:
         """Which images `contents` reaches quickly."""
         return np.ones(len(indices), bool)

@@ -1,5 +1,6 @@
 """One class a pixel. Views are warped back onto the canvas, and masks scored at their own size."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,14 +9,16 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe import files
+from tfpipe.config import mask_values
 from tfpipe.data import masks
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.decode import open_image
-from tfpipe.data.labels import only_column
+from tfpipe.data.mask_reader import MaskReader
 from tfpipe.data.source import Source
+from tfpipe.data.stored_masks import Mask, StoredMasks, colour_codes
 from tfpipe.errors import InputError
 from tfpipe.tasks import maps
-from tfpipe.tasks.metrics.segmentation import image_iou
+from tfpipe.tasks.metrics.segmentation import count_pixels, image_iou
 from tfpipe.tasks.presentation import Presentation, Rankings, by_error
 from tfpipe.tasks.scoring import Scoring, Tensors
 from tfpipe.tasks.statistics import ratio
@@ -48,40 +51,19 @@ class _Scoring(Scoring):
     def on_host(self, scores: Rows, shared: Rows, source: Source, *, with_file: bool) -> Rows:
         scored, contents = [], []
         for row, probabilities in enumerate(scores["probabilities"]):
-            index = shared["index"][row]
-            mask = shared["label"][row] if "label" in shared else _true_mask(source, index)
+            index, given = shared["index"][row], shared["label"][row] if "label" in shared else None
+            mask = self.task.true_mask(source, index, given)
             size = mask.shape if mask is not None else _own_size(source, index)
             values = tf.convert_to_tensor(probabilities)
             with tf.device(values.device):
                 classes = _classes_at(size or tuple(values.shape[:2]), values)
             if with_file:
                 contents.append(masks.encode_mask(classes, self.task.outputs))
-            counts = self._count(classes, classes if mask is None else mask, source.name_of(index))
-            scored.append((*counts, _sketch(classes)))
-        right, actual, predicted, sketch = map(np.array, zip(*scored, strict=True))
-        rows = {name: scores[name] for name in scores if name != "probabilities"}
-        rows["sketch"] = sketch
-        rows |= {"file": np.array(contents, object)} if with_file else {}
-        if "label" not in shared and source.labels is None:
-            return rows
-        return {"right": right, "actual": actual, "predicted": predicted, **rows}
-
-    def _count(self, classes: np.ndarray, mask: np.ndarray, name: str) -> list[np.ndarray]:
-        void = self.options.void_label
-        if void is None and self.task.outputs == 2 and not (mask == 1).any():
-            mask = np.where(mask == 255, 1, mask)  # Two classes, saved as black and white.
-        scored = mask != (255 if void is None and self.task.outputs > 2 else void)
-        actual, predicted = mask[scored], classes[scored]
-        if len(wrong := actual[(actual < 0) | (actual >= self.task.outputs)]):
-            raise InputError(
-                f"The mask of {name} has the value {wrong[0]}, but the model has "
-                f"{self.task.outputs} classes. If that marks pixels to ignore, add "
-                f"--void_label={wrong[0]}."
-            )
-        return [
-            np.bincount(values, minlength=self.task.outputs).astype(np.int32)
-            for values in (actual[actual == predicted], actual, predicted)
-        ]
+            counts = {} if mask is None else count_pixels(mask, classes, self.task.outputs)
+            scored.append({**counts, "sketch": _sketch(classes)})
+        rows = {name: np.array([one[name] for one in scored]) for name in scored[0]}
+        rows |= {name: scores[name] for name in scores if name != "probabilities"}
+        return rows | ({"file": np.array(contents, object)} if with_file else {})
 
 
 class _Presentation(Presentation):
@@ -108,9 +90,9 @@ class _Presentation(Presentation):
         return None, f"IoU {image_iou(row)[0]:.4g}"
 
     def overlays(self, row: Rows, source: Source) -> dict[str, np.ndarray]:
-        mask = _true_mask(source, row["index"][0])
-        if isinstance(source.labels, np.ndarray):
-            mask = self.task.encode(source.labels[row["index"]])[0]
+        is_given = isinstance(labels := source.labels, np.ndarray)
+        given = self.task.encode(np.asarray(labels)[row["index"]])[0] if is_given else None
+        mask = self.task.true_mask(source, row["index"][0], given)
         known = {} if mask is None else {"true mask": mask}
         return known | {"predicted, coarsely": row["sketch"][0]}
 
@@ -120,6 +102,7 @@ class _Presentation(Presentation):
 
 class Segmentation(Task):
     PARTS = _Scoring, _Presentation
+    _last_stored: StoredMasks | None = None
 
     def _count_outputs(self, shape: list[int]) -> int:
         if len(shape) != 3 and not (len(shape) == 2 and shape[0] > shape[1]):
@@ -140,33 +123,66 @@ class Segmentation(Task):
             if isinstance(placed.step, Custom) or _is_flattening(placed.step.arguments):
                 raise InputError(f"Segmentation cannot use {placed.step}: it has no known inverse.")
 
+    @functools.cached_property
+    def mask_reader(self) -> MaskReader:
+        return MaskReader(self.options, self.outputs, self.class_names)
+
     def read_labels(self, source: Source) -> np.ndarray | None:
         if isinstance(source.labels, np.ndarray):
-            return self.encode(source.labels)
-        if source.file_of(0) is None or only_column(source).from_folders:
-            raise InputError("Segmentation needs a CSV of image paths and mask paths as --data.")
+            labels = self.encode(source.labels)
+            self.mask_reader.survey(len(labels), lambda at: _given(source, at, labels[at]))
+            return labels
+        stored = self._stored(source)
+        if not stored.may_exist:
+            raise InputError(
+                "Segmentation needs masks: a table with one column of their paths or run lengths, "
+                "a folder of them as --mask_dir, or a pack that was made from either."
+            )
+        stored.check_none_is_missing()
+        self.mask_reader.survey(len(source), lambda at: self.mask_reader.load(stored, at))
         return None
 
     def encode(self, given: np.ndarray) -> np.ndarray:
-        if given.ndim == 4:
+        if given.ndim == 4 and given.shape[-1] == 3 and _is_picture(given, self.mask_reader):
+            given = colour_codes(given)
+        elif given.ndim == 4:
             given = given[..., 0] if given.shape[-1] == 1 else given.argmax(-1)
         if given.ndim != 3:
             raise InputError(f"Masks must have shape (count, height, width), not {given.shape}.")
         return given.astype(np.int32)
 
     def label_files(self, source: Source) -> Iterator[str]:
-        count = len(source) if isinstance(source.labels, dict) else 0
-        return (masks.mask_path(source, index) for index in range(count))
+        yield from filter(mask_values.is_file, [self.options.mask_values])
+        yield from self._stored(source).input_files()
+
+    def true_mask(self, source: Source, index: int, given: np.ndarray | None) -> np.ndarray | None:
+        """Each pixel's class, or -1 for void. `given` is its label, in data from Python."""
+        if given is not None:
+            return self.mask_reader.classes(_given(source, index, given))
+        if not (stored := self._stored(source)).may_exist:
+            return None
+        if (mask := self.mask_reader.load(stored, index)) is None:
+            raise InputError(f"There is no mask for {source.name_of(index)}.")
+        return self.mask_reader.classes(mask)
+
+    def _stored(self, source: Source) -> StoredMasks:
+        if (stored := self._last_stored) is None or stored.source is not source:
+            stored = self._last_stored = StoredMasks(source)
+        return stored
 
 
 TASK = Segmentation
 
 
-def _true_mask(source: Source, index: int) -> np.ndarray | None:
-    """From its file, if it has one."""
-    if not isinstance(source.labels, dict):
-        return None
-    return masks.read_mask(masks.mask_path(source, index), ignore_exif=source.ignore_exif)
+def _given(source: Source, index: int, label: np.ndarray) -> Mask:
+    return Mask(label, f"of {source.name_of(index)}")
+
+
+def _is_picture(given: np.ndarray, reader: MaskReader) -> bool:
+    """Whether three channels are red, green and blue, rather than one-hot."""
+    if reader.listed and reader.listed.has_colours:
+        return True
+    return bool(given.max() > 1 and (np.count_nonzero(given, -1) != 1).any())
 
 
 def _own_size(source: Source, index: int) -> tuple[int, ...] | None:

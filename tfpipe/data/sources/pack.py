@@ -1,14 +1,18 @@
 """A pack's manifest, with which a run starts without reading a shard.
 
 `pack.json` lists the shards and the distinct texts of each column. It names an archive that has
-each image's id, stamp and place in those texts.
+each image's id, stamp and place in those texts. Masks are in small zip files, as a record cannot be
+read without those before it.
 """
 
+import dataclasses
+import functools
 import hashlib
 import io
 import os
 import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +23,49 @@ from tfpipe.data.source import Column, Request, Source, compact
 from tfpipe.data.sources.records import RecordSource
 from tfpipe.errors import InputError, suggestion
 
-FORMAT_VERSION = 1
+# Version 2 adds masks, and names for numbered classes. A pack with neither is written as version 1.
+FORMAT_VERSION = 2
 MANIFEST = "pack.json"
+_OPEN_MASK_FILES = 12  # Four shards are read at once, by several threads.
 _OWN_NAME = re.compile(r"[0-9]{5,}-[0-9a-f]{16}\.tfrecord")
+
+
+@dataclasses.dataclass(kw_only=True)
+class MaskedPackSource(RecordSource):
+    mask_files: list[dict[str, Any]]
+    places: np.ndarray  # Each image's number in the whole pack.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._ends = np.cumsum([one["masks"] for one in self.mask_files])
+        self._archive = functools.lru_cache(_OPEN_MASK_FILES)(self._read_archive)
+
+    def mask(self, index: int) -> bytes:
+        place = int(self.places[index])
+        return self._archive(int(np.searchsorted(self._ends, place, side="right"))).read(str(place))
+
+    def input_files(self) -> Iterator[str]:
+        yield from super().input_files()
+        yield from (files.join(self.root, one["name"]) for one in self.mask_files)
+
+    def _read_archive(self, number: int) -> zipfile.ZipFile:
+        path = files.join(self.root, self.mask_files[number]["name"])
+        content = files.read(path)
+        if hashlib.sha256(content).hexdigest() != self.mask_files[number]["sha256"]:
+            raise InputError(f"{path} is damaged. Copy or pack the data again.")
+        return zipfile.ZipFile(io.BytesIO(content))
+
+
+def write_masks(folder: Path, masks: dict[int, bytes]) -> dict[str, Any]:
+    """By their images' numbers. Returns the file's entry in the manifest."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for index, mask in masks.items():
+            # A bare ZipInfo has a fixed date, so the same masks give the same file.
+            archive.writestr(zipfile.ZipInfo(str(index)), mask, zipfile.ZIP_DEFLATED, 1)
+    digest = hashlib.sha256(content.getbuffer()).hexdigest()
+    size = (folder / (name := name_for("masks", digest, "zip"))).write_bytes(content.getvalue())
+    return {"name": name, "masks": len(masks), "bytes": size, "sha256": digest}
 
 
 def name_for(prefix: str, digest: str, extension: str) -> str:
@@ -34,7 +78,11 @@ def is_pack(folder: str) -> bool:
 
 
 def write_manifest(
-    folder: Path, source: Source, stamps: np.ndarray, shards: list[dict[str, Any]]
+    folder: Path,
+    source: Source,
+    stamps: np.ndarray,
+    shards: list[dict[str, Any]],
+    masks: list[dict[str, Any]],
 ) -> None:
     """`source.groups` has every column that is to be kept."""
     labels = source.labels if isinstance(source.labels, dict) else {}
@@ -48,12 +96,16 @@ def write_manifest(
             arrays[f"{kind}{number}"] = column.codes
             described[kind].append(
                 {"name": name, "values": column.values, "from_folders": column.from_folders}
+                | ({"names": column.names} if column.names else {})
             )
     content = io.BytesIO()
     np.savez_compressed(content, **arrays)
     index = name_for("index", hashlib.sha256(content.getbuffer()).hexdigest(), "npz")
     (folder / index).write_bytes(content.getvalue())
-    manifest = {"format_version": FORMAT_VERSION, "index": index, "shards": shards, **described}
+    has_names = any(column.names for column in [*labels.values(), *source.groups.values()])
+    version = FORMAT_VERSION if masks or has_names else 1
+    manifest = {"format_version": version, "index": index, "shards": shards, **described}
+    manifest |= {"masks": masks} if masks else {}
     (folder / MANIFEST).write_text(files.as_json({**manifest, "notes": source.notes}))
 
 
@@ -114,15 +166,26 @@ def _source(
             if not places:
                 raise InputError(f"{folder} has no column {name!r}.{suggestion(name, names)}")
             one = manifest[kind][places[0]]
-            return Column(one["values"], index[f"{kind}{places[0]}"][rows], one["from_folders"])
+            codes = index[f"{kind}{places[0]}"][rows]
+            return Column(one["values"], codes, one["from_folders"], one.get("names"))
 
         labels = {one["name"]: column("labels", one["name"]) for one in manifest["labels"]}
+        packed = [one.values for one in labels.values()]
         if options.label_column:
             labels = {n: labels.get(n) or column("columns", n) for n in options.label_column}
-        if labelled and not labels:
+        # The masks are those of the label columns that were packed, and of no others.
+        masks = manifest.get("masks") if labelled else None
+        if masks and sorted(packed) == sorted(one.values for one in labels.values()):
+            for one in masks:
+                _check_size(folder, one, "file of masks")
+            places = np.arange(sum(counts))[rows]
+            make: Any = functools.partial(MaskedPackSource, mask_files=masks, places=places)
+        else:
+            make = RecordSource
+        if labelled and not (labels or masks):
             raise InputError(f"{folder} was packed without labels. Use `predict`.")
         ids = re.finditer(b"([^\xff]*)\xff", index["ids"].data)
-        source = RecordSource(
+        source: RecordSource = make(
             root=folder,
             ids=compact(id_[1].decode() for id_ in ids)[rows],
             stamps=index["stamps"][rows],
@@ -145,10 +208,13 @@ def _used_shards(folder: str, shards: list[dict[str, Any]], chosen: list[str] | 
             raise InputError(f"{name} is not a shard of the pack in {folder}.")
     if not names.intersection(listed):
         raise InputError(f"--data names no shard. Give the pack's folder, {folder}.")
-    for shard in shards:
-        path = files.join(folder, shard["name"])
-        # Also those that a glob left out: it cannot match a shard that is missing.
-        if files.version(path)[:1] != (shard["bytes"],):
-            fault = "cut short or changed" if files.exists(path) else "missing"
-            raise InputError(f"The shard {path} is {fault}. Copy or pack the data again.")
+    for shard in shards:  # Also those that a glob left out: it cannot match one that is missing.
+        _check_size(folder, shard, "shard")
     return [name in names for name in listed]
+
+
+def _check_size(folder: str, entry: dict[str, Any], kind: str) -> None:
+    path = files.join(folder, entry["name"])
+    if files.version(path)[:1] != (entry["bytes"],):
+        fault = "cut short or changed" if files.exists(path) else "missing"
+        raise InputError(f"The {kind} {path} is {fault}. Copy or pack the data again.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe.tasks.mask_order import better_mask_order
 from tfpipe.tasks.metrics import Metrics
 from tfpipe.tasks.pairing import Cells, Pairing
 from tfpipe.tasks.samples import Samples
@@ -32,7 +33,8 @@ class _Metrics(Metrics):
     def details(self, rows: Rows) -> dict[str, Any]:
         totals = (rows[name].sum(0, dtype=np.int64) for name in _COUNTS)
         columns = zip(self.task.names.tolist(), *totals, strict=True)
-        return {
+        better = better_mask_order(self.task, rows) if "mistaken_for" in rows else None
+        return ({"better_order": better} if better else {}) | {
             "per_class": [
                 {
                     "class": name,
@@ -84,6 +86,26 @@ class _Pairing(Pairing):
 
 
 PARTS = _Metrics, _Pairing
+
+
+def count_pixels(mask: np.ndarray, answers: np.ndarray, classes: int) -> Rows:
+    """One image's row. Void pixels are negative in `mask`.
+
+    Of its confusion matrix, a row keeps the diagonal and each class's most frequent mistake.
+    """
+    sizes = np.bincount((shifted := mask.ravel() + 1), minlength=classes + 1)
+    # Only the classes that it has get a row, so that thousands of them cost nothing.
+    present = np.flatnonzero(sizes[1:])
+    places = np.zeros(classes + 1, np.intp)
+    places[present + 1] = (own := np.arange(len(present))) + 1
+    cells = (places * classes)[shifted] + answers.ravel()
+    confusion = np.bincount(cells, minlength=(len(present) + 1) * classes).reshape(-1, classes)[1:]
+    row = {name: np.zeros(classes, np.int32) for name in (*_COUNTS, "mistaken_for", "mistaken")}
+    row["actual"][:], row["predicted"][:] = sizes[1:], confusion.sum(0)
+    row["right"][present] = confusion[own, present]
+    confusion[own, present] = 0
+    row["mistaken_for"][present], row["mistaken"][present] = confusion.argmax(1), confusion.max(1)
+    return row
 
 
 def image_iou(rows: Rows) -> np.ndarray:
