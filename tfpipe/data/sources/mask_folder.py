@@ -9,8 +9,7 @@ import numpy as np
 
 from tfpipe import files
 from tfpipe.data.header import IMAGE_NAME
-from tfpipe.data.image_files import FileSource
-from tfpipe.data.source import Column, Request
+from tfpipe.data.source import Column, Request, Source
 from tfpipe.data.sources import folders, pack, table
 from tfpipe.errors import InputError
 
@@ -31,7 +30,7 @@ def takes(request: Request) -> bool:
     return request.options.mask_dir is not None
 
 
-def open_source(request: Request) -> FileSource:
+def open_source(request: Request) -> Source:
     mask_dir = request.options.mask_dir or ""
     is_path = isinstance(request.data, str)
     is_table = is_path and table.takes(request)
@@ -95,7 +94,7 @@ def _key(path: str) -> _Key:
     return (*kept, name)
 
 
-def _match(source: FileSource, names: list[str], mask_dir: str) -> list[str]:
+def _match(source: Source, names: list[str], mask_dir: str) -> list[str]:
     """One side may have more folders above it than the other, but never different ones."""
     whole: dict[_Key, list[str]] = collections.defaultdict(list)
     tails: dict[_Key, list[str]] = collections.defaultdict(list)
