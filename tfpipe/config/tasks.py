@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from tfpipe.config import mask_values
 from tfpipe.config.layers import by_content
 from tfpipe.config.options import Option, Options, option
 from tfpipe.errors import InputError
@@ -21,7 +22,7 @@ class TaskOptions(Options):
 
     MERGES: ClassVar[tuple[str, ...]] = MERGES
     # Other layers' options that the task cannot honour.
-    REFUSES: ClassVar[tuple[str, ...]] = ("adaptive",)
+    REFUSES: ClassVar[tuple[str, ...]] = ("adaptive", "mask_dir")
     CAN_BE_ANALYSED: ClassVar[bool] = False
 
     class_names: Any = by_content(
@@ -76,7 +77,7 @@ class _NumberedLabelOptions(ProbabilityOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassificationOptions(_NumberedLabelOptions):
-    REFUSES = ()
+    REFUSES = ("mask_dir",)
     CAN_BE_ANALYSED = True
 
     restrict_classes: bool = option(False, "bool", "Mask the outputs that the data lacks.")
@@ -106,7 +107,7 @@ class MultilabelOptions(_NumberedLabelOptions):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RegressionOptions(TaskOptions):
     MERGES = ("mean", "max", "median")
-    REFUSES = ("adaptive", "outputs")
+    REFUSES = ("adaptive", "outputs", "mask_dir")
     CAN_BE_ANALYSED = True
 
     tolerance: float = option(5.0, "float", "Regression: the error that still counts.", least=0)
@@ -119,10 +120,24 @@ class SegmentationOptions(ProbabilityOptions):
     void_label: int | None = option(
         None, "int", "Segmentation: the mask value not to score. Default: 255, unless two classes."
     )
-    mask_values: str | None = option(
-        None, "text", "Segmentation: each class's grey value or colour in the masks, in order."
+    mask_values: Any = option(
+        None,
+        "text",
+        "Segmentation: each class's value in the masks, in order, as 0,128,255 or 1..150 or "
+        "000000,ff0000; or a file of names and colours.",
+    )
+    rle_order: str | None = option(
+        None,
+        "text",
+        "Segmentation: which way run lengths go. Default: columns.",
+        choices=("columns", "rows"),
     )
     save_masks: bool = option(False, "bool", "Segmentation: write the predicted masks.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mask_values is not None:
+            object.__setattr__(self, "mask_values", mask_values.checked(self.mask_values))
 
 
 TASKS: dict[str, type[TaskOptions]] = {

@@ -25,7 +25,7 @@ TRAINED_MODEL = "models/best.keras"
 
 _CLAIM = "run.json"
 _FLAGS = "run.flags"
-_PATH_OPTIONS = ("model", "weights", "data", "image_dir", "class_names")
+_PATH_OPTIONS = ("model", "weights", "data", "image_dir", "mask_dir", "class_names")
 _MOST_CHECKED = 100  # Of a finished run's files. Each may be a request, and masks are many.
 _FORMAT_VERSION = 2  # Of the claim, and of the progress.
 _PROGRESS_FOLDER = re.compile(r"[0-9a-f]{16}-\w+-v[0-9]+")

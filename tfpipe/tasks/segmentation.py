@@ -54,9 +54,7 @@ class _Scoring(Scoring):
             index, given = shared["index"][row], shared["label"][row] if "label" in shared else None
             mask = self.task.true_mask(source, index, given)
             size = mask.shape if mask is not None else _own_size(source, index)
-            values = tf.convert_to_tensor(probabilities)
-            with tf.device(values.device):
-                classes = _classes_at(size or tuple(values.shape[:2]), values)
+            classes = maps.classes_at(size or tuple(probabilities.shape[:2]), probabilities)
             if with_file:
                 contents.append(masks.encode_mask(classes, self.task.outputs))
             counts = {} if mask is None else count_pixels(mask, classes, self.task.outputs)
@@ -189,24 +187,6 @@ def _own_size(source: Source, index: int) -> tuple[int, ...] | None:
     if not (path := source.file_of(index)):
         return None
     return open_image(files.read(path), ignore_exif=source.ignore_exif).size[::-1]
-
-
-def _classes_at(size: tuple[int, ...], probabilities: Any) -> np.ndarray:
-    """Resizes a few classes at a time: all of a large photo's would take gigabytes."""
-    count = probabilities.shape[-1]
-    is_resized = size != tuple(probabilities.shape[:2])
-    at_once = max(1, 2**24 // math.prod(size)) if is_resized else count
-    classes = best = None
-    for first in range(0, count, at_once):
-        part = probabilities if at_once >= count else probabilities[..., first : first + at_once]
-        part = tf.image.resize(part, size) if is_resized else part
-        winners = tf.argmax(part, -1, tf.int32)
-        if at_once >= count:
-            return winners.numpy()
-        highest = tf.reduce_max(part, -1)
-        classes = tf.where(highest > best, winners + first, classes) if first else winners
-        best = tf.maximum(highest, best) if first else highest
-    return np.asarray(classes)
 
 
 def _sketch(classes: np.ndarray) -> np.ndarray:
