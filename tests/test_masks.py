@@ -355,7 +355,7 @@ def better_order(data, answers, outputs, **options):
     pairs = zip(read(data, outputs, **options), answers, strict=True)
     counts = [count_pixels(mask, answer, outputs) for mask, answer in pairs]
     rows = {name: np.array([one[name] for one in counts]) for name in counts[0]}
-    return task.metrics.details(rows).get("better_order")
+    return task.better_order(rows, None)
 
 
 @pytest.mark.parametrize(

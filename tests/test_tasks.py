@@ -11,7 +11,7 @@ import tfpipe
 from tests.samples import ROOT, noise, predictions, small_model
 from tfpipe.cli import flags
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.tasks.segmentation import _classes_at
+from tfpipe.tasks.maps import classes_at
 
 
 def write_table(header, rows):
@@ -138,7 +138,7 @@ def test_a_margin_needs_crops_and_leaves_no_baseline():
 def test_a_large_mask_is_resized_in_pieces_to_the_same_classes():
     probabilities = np.random.default_rng(0).random((5, 7, 9), np.float32)
     expected = np.argmax(tf.image.resize(probabilities, (2000, 2000)), -1)
-    np.testing.assert_array_equal(_classes_at((2000, 2000), probabilities), expected)
+    np.testing.assert_array_equal(classes_at((2000, 2000), probabilities), expected)
 
 
 def test_one_image_keeps_the_fast_path_in_regression(pets):

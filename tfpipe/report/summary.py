@@ -53,6 +53,8 @@ def summarize(plan: Plan, scores: Scores) -> tuple[dict[str, Any], int]:
         summary["mean_views"] = summary["adaptive"].pop("mean_views")
     if pipeline.is_labelled:
         summary |= metrics.details(rows)
+        if better := task.better_order(rows, plan.source):
+            summary["better_order"] = better
         summary["groups"] = metrics.by_group(plan.source.groups, rows)
     if "each_view" in rows:
         means = np.abs(rows["each_view"].mean(0, dtype=np.float64)).tolist()

@@ -1,5 +1,7 @@
 """One class an image. A model with one output is a sigmoid over two classes."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -8,6 +10,7 @@ from tfpipe.data.canvas import Canvas
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
 from tfpipe.tasks.figures import Confusions, Curves, Figure, Series
+from tfpipe.tasks.label_order import order_advice
 from tfpipe.tasks.metrics.classification import calibration, confusion_cells
 from tfpipe.tasks.presentation import Presentation, Rankings
 from tfpipe.tasks.samples import Samples
@@ -133,6 +136,9 @@ class Classification(Task):
 
     def encode(self, given: np.ndarray) -> np.ndarray:
         return labels.class_numbers(given, self.outputs, self.options.label_offset)
+
+    def better_order(self, rows: Rows, source: Source) -> dict[str, Any] | None:
+        return order_advice(self, rows, source)
 
     def strata(self, encoded: np.ndarray) -> np.ndarray:
         return encoded

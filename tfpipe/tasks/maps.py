@@ -73,10 +73,7 @@ def classes_at(size: tuple[int, ...], probabilities: Any) -> np.ndarray:
         at_once = max(1, 2**23 // max(math.prod(size), math.prod(own_size)))
         classes = best = None
         for first in range(0, count, at_once):
-            part = (
-                probabilities if at_once >= count else probabilities[..., first : first + at_once]
-            )
-            part = tf.image.resize(part, size)
+            part = tf.image.resize(probabilities[..., first : first + at_once], size)
             winners = tf.argmax(part, -1, tf.int32)
             if at_once >= count:
                 return winners.numpy()

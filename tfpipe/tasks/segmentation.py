@@ -18,6 +18,7 @@ from tfpipe.data.source import Source
 from tfpipe.data.stored_masks import Mask, StoredMasks, colour_codes
 from tfpipe.errors import InputError
 from tfpipe.tasks import maps
+from tfpipe.tasks.mask_order import better_mask_order
 from tfpipe.tasks.metrics.segmentation import count_pixels, image_iou
 from tfpipe.tasks.presentation import Presentation, Rankings, by_error
 from tfpipe.tasks.scoring import Scoring, Tensors
@@ -148,6 +149,9 @@ class Segmentation(Task):
         if given.ndim != 3:
             raise InputError(f"Masks must have shape (count, height, width), not {given.shape}.")
         return given.astype(np.int32)
+
+    def better_order(self, rows: Rows, source: Source) -> dict[str, Any] | None:
+        return better_mask_order(self, rows) if "mistaken_for" in rows else None
 
     def label_files(self, source: Source) -> Iterator[str]:
         yield from filter(mask_values.is_file, [self.options.mask_values])

@@ -90,6 +90,10 @@ class Task(TaskSpec, abc.ABC):
         """Any files that hold labels, which are inputs of the run too."""
         return iter(())
 
+    def better_order(self, rows: Rows, source: Source) -> dict[str, Any] | None:
+        """If another order of the labels would score far better: `score`, `now` and `advice`."""
+        return None
+
     def strata(self, encoded: np.ndarray) -> np.ndarray | None:
         """Classes that a sample should keep in proportion."""
         return None

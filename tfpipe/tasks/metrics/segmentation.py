@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.tasks.mask_order import better_mask_order
 from tfpipe.tasks.metrics import Metrics
 from tfpipe.tasks.pairing import Cells, Pairing
 from tfpipe.tasks.samples import Samples
@@ -33,8 +32,7 @@ class _Metrics(Metrics):
     def details(self, rows: Rows) -> dict[str, Any]:
         totals = (rows[name].sum(0, dtype=np.int64) for name in _COUNTS)
         columns = zip(self.task.names.tolist(), *totals, strict=True)
-        better = better_mask_order(self.task, rows) if "mistaken_for" in rows else None
-        return ({"better_order": better} if better else {}) | {
+        return {
             "per_class": [
                 {
                     "class": name,
