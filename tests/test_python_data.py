@@ -1,9 +1,11 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfpipe
 from tests import samples
+from tests.test_record_kinds import samples_of
 from tfpipe.config.data import DataOptions
 from tfpipe.data import labels
 from tfpipe.data.opening import open_source
@@ -27,7 +29,23 @@ def read(data, labelled=True, limit=None):
     return images, labels.classes(source, 3, None, 0)[0]
 
 
+class Batches(keras.utils.PyDataset):
+    def __init__(self, batch=lambda rows: (IMAGES[rows], LABELS[rows]), count=3, **options):
+        super().__init__(**options)
+        self.batch, self.count = batch, count
+
+    @property
+    def num_batches(self):
+        return self.count
+
+    def __getitem__(self, number):
+        return self.batch(slice(number % 3 * 2, number % 3 * 2 + 2))
+
+
 FORMS = {
+    "PyDataset": Batches,
+    "PyDataset in threads": lambda: Batches(lambda r: ([*IMAGES[r]], ONE_HOT[r]), workers=3),
+    "PyDataset of dicts": lambda: Batches(lambda r: ({"pixels": IMAGES[r]}, {"y": LABELS[r]})),
     "arrays": lambda: (IMAGES, LABELS),
     "lists": lambda: (list(IMAGES), LABELS.tolist()),
     "tensors": lambda: (tf.constant(IMAGES), tf.constant(LABELS)),
@@ -68,17 +86,34 @@ def test_a_limit_ends_an_endless_data_set():
     assert read(slices((IMAGES, LABELS)).repeat().batch(2), limit=7)[1].tolist() == [*LABELS, 2, 0]
 
 
+def test_a_py_dataset_without_labels_or_without_end():
+    for data in (Batches(), Batches(IMAGES.__getitem__)):
+        np.testing.assert_array_equal(read(data, labelled=False)[0], IMAGES)
+    assert read(Batches(count=None), limit=7)[1].tolist() == [*LABELS, 2, 0]
+
+
+def test_a_py_dataset_that_fails_says_where():
+    data = Batches(lambda rows: {0: (IMAGES, LABELS), 4: (IMAGES, LABELS)}[rows.start])
+    source = open_source(DataOptions(data=data), labelled=True)
+    with pytest.raises(InputError, match=r"^Batch 1 of the data set failed: KeyError: 2$"):
+        samples_of(source, (9, 13))
+
+
 def unshaped(image, label):
     return tf.io.decode_png(tf.io.encode_png(image)), label
 
 
 WRONG = {
+    r"no weights": lambda: Batches(lambda r: (IMAGES[r], LABELS[r], LABELS[r])),
+    r"2 images, but 5 labels": lambda: Batches(lambda r: (IMAGES[r], LABELS)),
+    r"for ever\.": lambda: Batches(count=None),
+    r"Make a list of an iterator": lambda: iter(IMAGES),
     r"as a tuple": lambda: IMAGES,
     r"5 images, but labels of shape \(4,\)": lambda: (IMAGES, LABELS[:4]),
     r"Images of several sizes": lambda: ([IMAGES[0], IMAGES[1, 1:]], [0, 1]),
     r"Labels of several sizes": lambda: (IMAGES[:2], [[0], [0, 1]]),
     r"not uint8 of shape \(9, 13, 3\)": lambda: (IMAGES[0], np.zeros(9)),
-    r"must be numbers": lambda: (["a.png"], [0]),
+    r"must be numbers": lambda: ([None], [0]),
     r"image 0 has the label 3.*--label_offset=-1": lambda: (IMAGES, LABELS + 1),
     r"label 0\.5": lambda: (IMAGES, LABELS / 4),
     r"not one-hot": lambda: (IMAGES, 1 - ONE_HOT),

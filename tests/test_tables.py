@@ -62,6 +62,11 @@ FORMS = {
     "label first": each_line("{1},{0}"),
     "pandas index": ",path,label\n"
     + "".join(f"{i},{r}\n" for i, r in enumerate(ROWS.splitlines())),
+    "pandas index, saved twice": CLEAN.replace("path,label", ",Unnamed: 0,index,path,kind").replace(
+        "img/", "0,0,0,img/"
+    ),
+    "paths as the pandas index": ",kind\n" + ROWS,
+    "a count line": "3\nkind\n" + ROWS,
     "header case": " PATH ,Label\n" + ROWS,
     "other names": "Image File,Class\n" + ROWS,
     "unknown names": "Foto,Tierart\n" + ROWS,
@@ -136,8 +141,9 @@ def test_an_id_without_extension_takes_its_own_case_and_must_be_unique():
         (CLEAN.encode("latin-1"), "not UTF-8"),
         ("one,two\n1,2\n", "no column of image paths"),
         ("path\nimg/a.png\n", "has no labels"),
-        ("path,age,site\nimg/a.png,1,x\n", "Which column.*path, age, site"),
-        ("path,label\na.png,0\n", "None of the files.*--image_dir"),
+        ("Unnamed: 0,path\n0,img/a.png\n", "has no labels"),
+        ("path,class,target\nimg/a.png,1,x\n", "Which column.*path, class, target"),
+        ("path,label\nz.png,0\n", "None of the files.*--image_dir"),
         (CLEAN + "img/a.png,cat\n", r"gives img/a\.png two labels: 'dog' and 'cat'"),
         (CLEAN + "img/a.png,1,5\n", "Line 5 .* more cells"),
         ("Title\n" + CLEAN + ",cat\n", "Line 6 .* no path"),

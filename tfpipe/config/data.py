@@ -5,11 +5,14 @@ from typing import Any
 
 from tfpipe.config.layers import by_content
 from tfpipe.config.options import Options, option
+from tfpipe.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataOptions(Options):
-    data: Any = by_content(None, "path", "Class folders, a CSV (path,label) or a TFRecord glob.")
+    data: Any = by_content(
+        None, "path", "Class folders, a table (path,label), or a glob of shards."
+    )
     image_dir: str | None = by_content(
         None, "path", "The folder that a CSV's paths are relative to. Default: the CSV's own."
     )
@@ -21,7 +24,15 @@ class DataOptions(Options):
         (), "texts", "The CSV column of labels, or one column for each of the model's outputs."
     )
     group_by: tuple[str, ...] = option((), "texts", "CSV columns to break the metrics down by.")
-    image_key: str | None = option(None, "text", "The TFRecord feature with the encoded image.")
+    image_key: str | None = option(None, "text", "The TFRecord feature with the image.")
     label_key: str | None = option(None, "text", "The TFRecord feature with the label.")
+    record_shape: tuple[int, ...] = option(
+        (), "ints", "The shape of raw pixels, for TFRecords that do not give it.", least=1
+    )
     limit: int | None = option(None, "int", "Score a sample of this many images.", least=1)
     ignore_exif: bool = option(False, "bool", "Ignore EXIF orientation, as timm and Keras do.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.record_shape) not in (0, 2, 3):
+            raise InputError("--record_shape is a height, a width and channels, such as 32,32,3.")

@@ -65,6 +65,8 @@ def _value(text: str, *, after_equals: bool) -> tuple[str, str]:
 
 def as_data(name: str, value: Any) -> Any:
     """An option as JSON, with absolute paths. None stands for a Python object."""
+    if name.rpartition("_")[2] == "data" and not isinstance(value, str):
+        return None
     items = list(value) if isinstance(value, list | tuple) else [value]
     if name == "normalize" and len(items) == 2:
         parts = (part if isinstance(part, Iterable) else [part] for part in items)

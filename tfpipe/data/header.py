@@ -1,11 +1,14 @@
 """Where a table starts, what separates its cells, and which columns have paths and labels."""
 
+import collections
 import csv
 import dataclasses
 import itertools
+import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tfpipe.errors import InputError, suggestion
 
@@ -20,6 +23,9 @@ _PATH_NAMES = (
     *("imagefile", "image", "img", "imageid", "id", "name"),
 )
 _LABEL_NAMES = ("label", "labels", "class", "classname", "target", "category", "mask", "tags")
+# What pandas calls a column with no name, and its index once that is a column.
+_UNNAMED = re.compile(r"Unnamed: [0-9.]+")
+_INDEX = re.compile(r"index|level_[0-9]|__index_level_[0-9]__")
 _SEARCH_LINES = 100
 _SEPARATORS = ",;\t|"
 
@@ -41,20 +47,60 @@ class Header:
             raise InputError(f"{self.table} has {len(matches)} columns named {name!r}.")
         return matches[0]
 
-    def label_position(self, taken: Sequence[int]) -> int:
-        """The one column with a label's usual name, or else the only one not yet `taken`."""
-        named = [i for i, name in enumerate(self.names) if name and i != self.path]
-        usual = [i for i in named if _plain(self.names[i]) in _LABEL_NAMES]
-        best = [i for i in usual if _plain(self.names[i]) == "label"]
-        candidates = best or usual or [i for i in named if i not in taken]
+    def other_names(self) -> list[str]:
+        """Those that `group_by` can name, other than the paths'."""
+        counts = collections.Counter(self.names)
+        return [n for at, n in enumerate(self.names) if n and at != self.path and counts[n] == 1]
+
+    def label_positions(self, taken: Sequence[int]) -> list[int]:
+        """The one column with a label's usual name, or else all that are not yet `taken`."""
+        others = ((i, name) for i, name in enumerate(self.names) if i != self.path)
+        named = [i for i, name in others if name and not _UNNAMED.fullmatch(name)]
         if not named:
             raise InputError(f"{self.table} has no labels. Add a column, or use `predict`.")
-        if len(candidates) != 1:
-            raise InputError(
-                f"Which column of {self.table} has the labels? Name it with --label_column. "
-                f"It has: {', '.join(filter(None, self.names))}."
-            )
-        return candidates[0]
+        usual = [i for i in named if _plain(self.names[i]) in _LABEL_NAMES]
+        best = [i for i in usual if _plain(self.names[i]) == "label"] or usual
+        left = [i for i in named if i not in taken]
+        found = best or [i for i in left if not self._is_index(i)] or left
+        if len(best) > 1 or not found or len({self.names[i] for i in found}) < len(found):
+            raise InputError(self.which_labels)
+        return found
+
+    def label_position(self, taken: Sequence[int]) -> int:
+        position, *others = self.label_positions(taken)
+        if others:
+            raise InputError(self.which_labels)
+        return position
+
+    @property
+    def which_labels(self) -> str:
+        names = list(filter(None, self.names))
+        return (
+            f"Which column of {self.table} has the labels? Name it with --label_column. "
+            f"It has: {', '.join(names[:50])}{', ..' * (len(names) > 50)}."
+        )
+
+    def _is_index(self, position: int) -> bool:
+        """After the paths, an "index" is more likely a class's."""
+        return position < self.path and bool(_INDEX.fullmatch(self.names[position]))
+
+
+def header_of(
+    table: str, names: list[str], first_row: Sequence[Any], path_column: str | None
+) -> Header:
+    """For a table that knows its columns' names."""
+    header = Header(table, "", names, 0, 0)
+    if path_column:
+        return dataclasses.replace(header, path=header.position(path_column))
+    plain = list(map(_plain, names))
+    found = [plain.index(name) for name in _PATH_NAMES if name in plain] + [
+        at
+        for at, cell in enumerate(first_row)
+        if isinstance(cell, str | os.PathLike) and IMAGE_NAME.fullmatch(os.fspath(cell))
+    ]
+    if not found:
+        raise _no_paths(table, None)
+    return dataclasses.replace(header, path=found[0])
 
 
 def read_header(
@@ -81,19 +127,35 @@ def _find(table: str, lines: list[str], path_column: str | None) -> Header:
         if images := [i for i, cell in enumerate(cells) if IMAGE_NAME.fullmatch(cell)]:
             if named:
                 return _likeliest(named)
-            above = _cells(lines[number - 1], separator) if number else []
-            if _width(above) < _width(cells) or lines[number - 1].startswith("# "):
-                above = [f"column {i + 1}" * bool(cell) for i, cell in enumerate(cells)]
-            header = Header(table, separator, above, number, images[0])
+            names = _names_above(lines[:number], cells, separator)
+            header = Header(table, separator, names, number, images[0])
             at = header.position(path_column) if path_column else header.path
             return dataclasses.replace(header, path=at)
         plain = [_plain(cell) for cell in cells]
         if found := [plain.index(name) for name in wanted if name in plain]:
             named.append(Header(table, separator, cells, number + 1, found[0]))
     if not named:
-        column = f"column {path_column!r}" if path_column else "column of image paths"
-        raise InputError(f"{table} has no {column}. Name the right one with --path_column.")
+        raise _no_paths(table, path_column)
     return _likeliest(named)
+
+
+def _no_paths(table: str, path_column: str | None) -> InputError:
+    column = f"column {path_column!r}" if path_column else "column of image paths"
+    return InputError(f"{table} has no {column}. Name the right one with --path_column.")
+
+
+def _names_above(lines: list[str], row: list[str], separator: str) -> list[str]:
+    """The names of the first row's columns. A narrower line than the row is mostly a title."""
+    if lines and not lines[-1].startswith("# "):
+        above = _cells(lines[-1], separator)
+        has_unnamed_index = len(above) == len(row) > 1 and all(above[1:])
+        if _width(above) >= _width(row) or has_unnamed_index:
+            return above
+        # CelebA counts its rows in the first line, and names all columns but the paths'.
+        is_counted = len(lines) > 1 and lines[-2].strip().isdecimal()
+        if is_counted and _width(above) == _width(row) - 1:
+            return ["path", *filter(None, above)]
+    return [f"column {i + 1}" * bool(cell) for i, cell in enumerate(row)]
 
 
 def _likeliest(headers: list[Header]) -> Header:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,11 @@ def takes(request: Request) -> bool:
 def open_source(request: Request) -> ArraySource:
     data, labelled = request.data, request.labelled
     is_pair = isinstance(data, tuple) and len(data) == 2
+    if isinstance(data[0] if is_pair else data, Iterator | Set | Mapping):
+        raise InputError(
+            "From Python, data is a path, arrays, lists of paths and labels, a DataFrame, a "
+            "tf.data.Dataset or a PyDataset. Make a list of an iterator or a set."
+        )
     if labelled and not is_pair:
         raise InputError("Pass arrays as a tuple, (images, labels).")
     images = _array(data[0] if is_pair else data, "Images")

@@ -7,16 +7,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfpipe import files
+from tfpipe.data import record_files
 from tfpipe.data.image_files import FileSource, file_stamps
 from tfpipe.data.source import Column, OwnFiles, Request, compact
 from tfpipe.errors import InputError, check_utf8
+
+# Files that describe the folder that holds them: Hugging Face's, and TensorFlow Datasets'.
+METADATA = ("metadata.jsonl", "metadata.csv")
+TFDS_INFO = "dataset_info.json"
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "icon\r", "lost+found"}
 # Any other file is taken for an image, so that one of an unknown kind is listed as unreadable.
 _NOT_IMAGES = (
     *(".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".html", ".pdf", ".log"),
     *(".py", ".ipynb", ".sh", ".flags", ".ini", ".db", ".xmp", ".aae", ".xlsx", ".lnk"),
-    *(".zip", ".tar", ".gz", ".tgz", ".h5", ".keras", ".npy", ".npz"),
+    *(".zip", ".tar", ".gz", ".tgz", ".h5", ".keras", ".npy", ".npz", ".jsonl", ".parquet"),
 )
 _NOTICES = {"license", "licence", "readme", "copying", "notice"}
 _TRAINING = re.compile(r"(?<![a-z])train(ing)?(set)?(?![a-z])", re.IGNORECASE)
@@ -26,8 +31,11 @@ _HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|val(id(ation)?)?)(set)?(?![a-z])"
 def takes(request: Request) -> bool:
     """A folder; or, without labels, one image."""
     data = request.data
-    is_one_image = request.paths == [data] and "record" not in os.path.basename(data).lower()
-    return files.is_folder(data) or (is_one_image and not request.labelled)
+    if files.is_folder(data):
+        return True
+    if request.labelled or request.paths != [data] or "record" in os.path.basename(data).lower():
+        return False
+    return not record_files.has_bytes(data) or record_files.compression_of(data) is None
 
 
 def open_source(request: Request) -> FileSource:
@@ -39,6 +47,17 @@ def open_source(request: Request) -> FileSource:
     return (
         _class_folders(tree, path) if request.labelled else tree.source(compact(tree.walk("", ())))
     )
+
+
+def images_under(root: str, own_files: OwnFiles) -> Iterator[str]:
+    return _Tree(root, own_files).walk("", ())
+
+
+def top_folders(root: str, own_files: OwnFiles) -> list[str]:
+    """Those that hold an image."""
+    tree, top = _Tree(root, own_files), (os.path.realpath(root),)
+    folders = (name for name, is_folder in tree.entries("") if is_folder)
+    return [name for name in folders if any(tree.walk(name, top))]
 
 
 def _class_folders(tree: "_Tree", root: str) -> FileSource:
@@ -140,7 +159,9 @@ def _refuse_if_too_high(tree: _Tree, root: str, classes: list[str]) -> None:
         return
     for name in splits or classes:
         inside = _Tree(root, tree.own_files).entries(name)
-        if len(inside) > 1 and all(is_folder for _, is_folder in inside):
+        described = (files.join(root, f"{name}/{one}") for one in (*METADATA, TFDS_INFO))
+        has_classes = len(inside) > 1 and all(is_folder for _, is_folder in inside)
+        if has_classes or any(map(files.exists, described)):
             raise InputError(
                 f"{root} is one level above the class folders. "
                 f"Did you mean --data={files.join(root, name)}?"

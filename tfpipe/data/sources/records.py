@@ -1,26 +1,37 @@
-"""TFRecords of `tf.train.Example`s, each with an encoded image."""
+"""TFRecords of `tf.train.Example`s, each with an encoded image or raw pixels."""
 
 import dataclasses
+import functools
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfpipe import files
+from tfpipe.data.cells import as_cell
+from tfpipe.data.raw_pixels import RawPixels, are_raw
+from tfpipe.data.record_files import (
+    buffer_size,
+    checked_compression,
+    features_of,
+    has_bytes,
+    scan,
+    values_of,
+)
 from tfpipe.data.source import ColumnBuilder, Content, Request, Source, compact, stamp, untraced
-from tfpipe.errors import InputError, brief, suggestion
+from tfpipe.errors import InputError, suggestion
 
 # ImageNet's usual keys, then those of TensorFlow Datasets.
-_IMAGE_KEYS = ("image/encoded", "image", "image_raw")
-_LABEL_KEYS = ("image/class/label", "label")
+_IMAGE_KEYS = ("image/encoded", "image", "image_raw", "img_raw")
+_LABEL_KEYS = ("image/class/label", "label", "labels", "class", "target")
 _ID_KEYS = ("image/filename", "file_name", "id")
 # Every record of a pack has this feature: empty, or why its file could not be read.
 _FAULT_KEY = "tfpipe/unreadable"
 _AT_ONCE = 32  # Handing over records one by one takes longer than decoding a small image.
 _QUICKLY_SCANNED_BYTES = 2**27
-_GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -28,6 +39,7 @@ class RecordSource(Source):
     shards: list[str]
     counts: list[int]
     image_key: str = _IMAGE_KEYS[0]
+    label_key: str = ""
     compression: str = ""
 
     def __post_init__(self) -> None:
@@ -57,10 +69,8 @@ class RecordSource(Source):
                 return {"index": tf.gather(index, kept), "item": tf.gather(items, kept)}
 
             # An error ends a shard, so a damaged record cannot shift the indices after it.
-            records = tf.data.TFRecordDataset(path, self.compression, _buffer(self.root)).take(
-                length
-            )
-            return records.batch(_AT_ONCE).enumerate().map(untraced(numbered))
+            records = tf.data.TFRecordDataset(path, self.compression, buffer_size(self.root))
+            return records.take(length).batch(_AT_ONCE).enumerate().map(untraced(numbered))
 
         paths = tf.constant([self.shards[shard] for shard in needed], tf.string)
         return (
@@ -74,7 +84,7 @@ class RecordSource(Source):
         return tf.io.parse_single_example(item, feature)[self.image_key]
 
     def content_on_host(self, item: bytes) -> bytes:
-        content, fault = self._content(_features(item))
+        content, fault = self._encoded(features_of(item))
         if fault:
             raise ValueError(fault)
         return content
@@ -84,10 +94,10 @@ class RecordSource(Source):
         pieces = np.split(wanted, np.searchsorted(wanted, starts[1:-1]))
         for shard, start, own in zip(self.shards, starts.tolist(), pieces, strict=False):
             left = set(own.tolist())
-            for index, features in enumerate(_scan(shard, self.compression) if left else (), start):
+            for index, features in enumerate(scan(shard, self.compression) if left else (), start):
                 if index in left:
                     left.remove(index)
-                    yield Content(index, *self._content(features))
+                    yield self._content(index, features)
                 if not left:
                     break
 
@@ -100,9 +110,31 @@ class RecordSource(Source):
     def input_files(self) -> Iterator[str]:
         return iter(self.shards)
 
-    def _content(self, features: Any) -> tuple[bytes, str]:
+    def _content(self, index: int, features: Any) -> Content:
+        return Content(index, *self._encoded(features))
+
+    def _encoded(self, features: Any) -> tuple[bytes, str]:
         values = features[self.image_key].bytes_list.value
         return bytes(values[0]) if values else b"", _text(features[_FAULT_KEY])
+
+
+@dataclasses.dataclass(kw_only=True)
+class RawRecordSource(RecordSource):
+    pixels: RawPixels
+
+    is_encoded = False
+
+    def read(self, indices: np.ndarray) -> tf.data.Dataset:
+        def parsed(element: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            return {**element, "item": self.pixels.in_graph(element["item"], element["index"])}
+
+        return super().read(indices).map(untraced(parsed))
+
+    def name_of(self, index: int) -> str:
+        return str(self.ids[index])
+
+    def _content(self, index: int, features: Any) -> Content:
+        return Content(index, self.pixels.on_host(features, index))
 
 
 def packed_example(content: bytes, id_: str, labels: list[str], fault: str) -> bytes:
@@ -119,25 +151,40 @@ def takes(request: Request) -> bool:
 
 
 def open_source(request: Request) -> RecordSource:
-    """Reads every record once, so that a cut shard or a wrong label stops the run at its start."""
-    shards, options, labelled = request.paths, request.options, request.labelled
+    return open_shards(request, request.paths)
+
+
+def open_shards(
+    request: Request,
+    shards: list[str],
+    own_keys: tuple[str, ...] = (),
+    own_shape: Callable[[str], tuple[int, ...]] = lambda key: (),
+) -> RecordSource:
+    """Reads every record once, so that a cut shard or a wrong label stops the run at its start.
+
+    The data set may know its keys for the image and the label, and the shape of a raw feature.
+    """
+    options = request.options
     for folder in filter(files.is_folder, shards):
         raise InputError(f"--data matches the folder {folder}. A glob must match TFRecord files.")
-    with tf.io.gfile.GFile(shards[0], "rb") as file:
-        compression = "GZIP" if file.read(3) == _GZIP_MAGIC else ""
-    first = next((record for shard in shards for record in _scan(shard, compression)), None)
-    if first is None:
-        raise InputError(f"{shards[0]} has no records.")
-    image_key = _key(first, "image", options.image_key, _IMAGE_KEYS)
+    compression = next(map(checked_compression, filter(has_bytes, shards)), "")
+    examples = (one for shard in filter(has_bytes, shards) for one in scan(shard, compression))
+    if not (start := list(itertools.islice(examples, 8))):
+        raise InputError(f"{shards[0]} is empty.")
+    first = start[0]
+    image_key = _key(first, "image", options.image_key, (*_IMAGE_KEYS, *own_keys[:1]))
     keys = {name: _key(first, "label", name, ()) for name in options.group_by}
-    label_key = _key(first, "label", options.label_key, _LABEL_KEYS) if labelled else None
+    usual = (*_LABEL_KEYS[:2], *own_keys[1:], *_LABEL_KEYS[2:])
+    label_key = _key(first, "label", options.label_key, usual) if request.labelled else ""
+    shape = own_shape(image_key) or options.record_shape
+    pixels = RawPixels(image_key, shape) if are_raw(start, image_key, shape) else None
     id_key = next((key for key in _ID_KEYS if key in first), None)
     builders = {key: ColumnBuilder() for key in [*keys.values(), label_key] if key}
     counts = [0] * len(shards)
 
     def ids() -> Iterator[str]:
         for number, shard in enumerate(shards):
-            for record in _scan(shard, compression):
+            for record in scan(shard, compression) if has_bytes(shard) else ():
                 if _FAULT_KEY in record:
                     raise InputError(
                         f"{shard} is part of a pack, and needs the pack.json beside it. "
@@ -146,22 +193,29 @@ def open_source(request: Request) -> RecordSource:
                 for key, builder in builders.items():
                     builder.add(_text(record[key]))
                 name = _text(record[id_key]) if id_key else ""
-                yield name or f"{os.path.basename(shard)}:{counts[number]}"
+                name = name or f"{os.path.basename(shard)}:{counts[number]}"
+                if pixels:
+                    pixels.add(record, name)
+                yield name
                 counts[number] += 1
 
-    return RecordSource(
+    kind: Any = functools.partial(RawRecordSource, pixels=pixels) if pixels else RecordSource
+    reading = (image_key, shape) if pixels else image_key
+    source: RecordSource = kind(
         root=os.path.dirname(shards[0]),
         ids=compact(ids()),
         stamps=_stamps(
-            [(image_key, os.path.basename(shard), files.version(shard)) for shard in shards], counts
+            [(reading, os.path.basename(shard), files.version(shard)) for shard in shards], counts
         ),
         labels={"label": builders[label_key].build()} if label_key else None,
         groups={name: builders[key].build() for name, key in keys.items()},
         shards=shards,
         counts=counts,
         image_key=image_key,
+        label_key=label_key,
         compression=compression,
     )
+    return source
 
 
 def _stamps(versions: list[Any], counts: list[int]) -> np.ndarray:
@@ -172,29 +226,6 @@ def _stamps(versions: list[Any], counts: list[int]) -> np.ndarray:
             for number, (version, count) in enumerate(zip(versions, counts, strict=True))
         ]
     )
-
-
-def _buffer(path: str) -> int | None:
-    """Each refill of a remote shard's buffer is a request."""
-    return 2**24 if files.is_remote(path) else None
-
-
-def _features(record: bytes) -> Any:
-    return tf.train.Example.FromString(record).features.feature
-
-
-def _scan(shard: str, compression: str) -> Iterator[Any]:
-    try:
-        for records in (
-            tf.data.TFRecordDataset(shard, compression, _buffer(shard))
-            .batch(64)
-            .as_numpy_iterator()
-        ):
-            yield from map(_features, records)
-    except Exception as error:  # TensorFlow's errors for the framing, and protobuf's inside it.
-        raise InputError(
-            f"{shard} is cut short, damaged or not a TFRecord file of examples: {brief(error)}"
-        ) from error
 
 
 def _key(features: Any, what: str, given: str | None, usual: tuple[str, ...]) -> str:
@@ -209,6 +240,5 @@ def _key(features: Any, what: str, given: str | None, usual: tuple[str, ...]) ->
 
 
 def _text(feature: Any) -> str:
-    kind = feature.WhichOneof("kind")
-    values = getattr(feature, kind).value if kind else []
-    return "|".join(v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values)
+    values = values_of(feature)
+    return as_cell(list(values) if len(values) > 1 else values[0] if values else None)

@@ -63,9 +63,15 @@ def open_source(request: Request) -> StreamSource:
     )
 
 
-def _example(parts: tuple[Any, ...], labelled: bool) -> dict[str, tf.Tensor]:
+def image_and_label(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Out of a dict with those keys, as TFDS gives. Other parts stay as they are."""
     if len(parts) == 1 and isinstance(parts[0], dict) and "image" in parts[0]:
-        parts = tuple(parts[0][key] for key in ("image", "label") if key in parts[0])
+        return tuple(parts[0][key] for key in ("image", "label") if key in parts[0])
+    return parts
+
+
+def _example(parts: tuple[Any, ...], labelled: bool) -> dict[str, tf.Tensor]:
+    parts = image_and_label(parts)
     # For a model with a named input or output, each part is a dict of one tensor.
     tensors = [tf.nest.flatten(part) for part in (parts if labelled else parts[:1])]
     is_dense = all(len(part) == 1 and isinstance(part[0], tf.Tensor) for part in tensors)

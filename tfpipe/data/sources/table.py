@@ -1,73 +1,49 @@
-"""A table of paths and labels, as people and spreadsheets save it."""
+"""A table of paths and labels, as people, spreadsheets and pandas save it: CSV or JSON Lines."""
 
 import csv
-import functools
-import os
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-
-import numpy as np
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from tfpipe import files
-from tfpipe.data.header import IMAGE_NAME, Header, read_header
-from tfpipe.data.image_files import MISSING, FileSource, file_stamps
-from tfpipe.data.source import Column, ColumnBuilder, Request, compact
+from tfpipe.data.cells import as_cell, without_numpy
+from tfpipe.data.header import Header, header_of, read_header
+from tfpipe.data.image_files import FileSource
+from tfpipe.data.source import Request
+from tfpipe.data.sources.rows import source_of_rows
 from tfpipe.data.spreadsheet import from_text
 from tfpipe.errors import InputError
 
+_JSON_LINES = (".jsonl", ".ndjson")
+_MOST_KEYS = 20_000
+
 
 def takes(request: Request) -> bool:
-    is_named_so = request.data.lower().endswith((".csv", ".tsv", ".txt"))
+    is_named_so = request.data.lower().endswith((".csv", ".tsv", ".txt", *_JSON_LINES))
     return is_named_so and not files.is_folder(request.data)
 
 
 def open_source(request: Request) -> FileSource:
-    path, options, labelled = request.data, request.options, request.labelled
-    root = options.image_dir or os.path.dirname(path)
+    path = request.data
+    if path.lower().endswith(_JSON_LINES):
+        return _open_json_lines(request)
     with files.reading_text(path) as text:
-        header, lines = read_header(path, text, options.path_column)
-        groups = _column_names(header) if request.all_columns else options.group_by
-        group_at = {name: header.position(name) for name in groups}
-        label_at = {name: header.position(name) for name in options.label_column if labelled}
-        if labelled and not label_at:
-            label_at = {"label": header.label_position([*map(header.position, options.group_by)])}
-        builders = {at: ColumnBuilder() for at in [*label_at.values(), *group_at.values()]}
-        ids = compact(_rows(lines, header, builders))
-    if not len(ids):
-        raise InputError(f"{path} has no rows.")
-    stamps = _find_files(root, ids)
-    if not stamps.any():
-        raise InputError(
-            f"None of the files in {path} exists, such as {files.join(root, ids[0])}. "
-            "--image_dir names the folder that its paths are relative to, and --path_column "
-            "their column."
-        )
-    columns = {at: builder.build() for at, builder in builders.items()}
-    kept = _first_mentions(path, ids, [columns[at] for at in label_at.values()])
-    columns = {at: Column(column.values, column.codes[kept]) for at, column in columns.items()}
-    source = FileSource(
-        root=root,
-        listed_in=path,
-        ids=ids if len(kept) == len(ids) else ids[kept],
-        stamps=stamps[kept],
-        labels={name: columns[at] for name, at in label_at.items()} or None,
-        groups={name: columns[at] for name, at in group_at.items()},
-    )
-    if len(kept) < len(ids):
-        source.notes.append(f"{len(ids) - len(kept)} repeated row(s) of {path} count once.")
-    return source
+        header, lines = read_header(path, text, request.options.path_column)
+        return source_of_rows(request, header, _rows(lines, header), _cell, path)
 
 
-def _column_names(header: Header) -> list[str]:
-    """Those that `group_by` can name, other than the paths'."""
-    named = [name for at, name in enumerate(header.names) if name and at != header.path]
-    return [name for name in named if header.names.count(name) == 1]
+def first_names(path: str) -> set[str]:
+    """The words of the first line, among which are a plain table's column names."""
+    with files.reading(path) as file:
+        return set(re.findall(r"\w+", file.readline(2**16).decode(errors="replace").lower()))
 
 
-def _rows(
-    lines: Iterable[str], header: Header, builders: dict[int, ColumnBuilder]
-) -> Iterator[str]:
-    """Yields each row's id, and adds its other cells to `builders`."""
+def _cell(text: str) -> str:
+    return from_text(without_numpy(text) if "np." in text else text)
+
+
+def _rows(lines: Iterable[str], header: Header) -> Iterator[list[str]]:
     # Without `strict`, a quote that is never closed would swallow the rows after it.
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
     width = len(header.names)
@@ -84,74 +60,40 @@ def _rows(
                     raise fault("more cells than the header")
                 if not cells[header.path]:
                     raise fault("no path")
-                for position, builder in builders.items():
-                    builder.add(from_text(cells[position]))
-                yield from_text(cells[header.path]).removeprefix("./")
+                yield cells
             read = reader.line_num
     except csv.Error as error:
         raise fault(f"a stray quote or a huge cell ({error})") from None
 
 
-def _find_files(root: str, ids: np.ndarray) -> np.ndarray:
-    """The files' stamps. Ids that name no file as written are mended in place."""
-    stamps = file_stamps(root, ids)
-    for mend in (lambda id_: id_.replace("\\", "/").removeprefix("./"), _completer(root)):
-        missing = np.flatnonzero(stamps == MISSING)
-        mended = compact(mend(ids[row]) for row in missing)
-        changed = mended != ids[missing]
-        ids[missing] = mended
-        stamps[missing[changed]] = file_stamps(root, mended[changed])
-    return stamps
+def _open_json_lines(request: Request) -> FileSource:
+    """Reads the file twice, since a key may first appear in any line."""
+    path = request.data
+    first: dict[str, Any] = {}
+    for row in _objects(path):
+        if not row.keys() <= first.keys():
+            first |= {key: value for key, value in row.items() if key not in first}
+        if len(first) > _MOST_KEYS:
+            raise InputError(f"{path} has more than {_MOST_KEYS:,} different keys.")
+    if not first:
+        raise InputError(f"{path} is empty.")
+    names = list(first)
+    header = header_of(path, names, list(first.values()), request.options.path_column)
+    rows = (list(map(row.get, names)) for row in _objects(path))
+    return source_of_rows(request, header, rows, as_cell, path)
 
 
-def _completer(root: str) -> Callable[[str], str]:
-    """Finds the files of ids that lack an extension, or differ in case as Windows allows."""
-
-    @functools.cache
-    def by_stem(folder: str) -> dict[str, str]:
-        """Names that share a stem are joined by slashes: lists would take twice the memory."""
-        names: dict[str, str] = {}
-        for name, _ in files.entries(files.join(root, folder)):
-            stem = _loose(_stem(name))
-            names[stem] = f"{names[stem]}/{name}" if stem in names else name
-        return names
-
-    @functools.cache
-    def real_folder(folder: str) -> str:
-        is_top = folder == os.path.dirname(folder)
-        return folder if is_top or files.is_folder(files.join(root, folder)) else completed(folder)
-
-    def completed(id_: str) -> str:
-        folder, name = os.path.split(id_)
-        folder, stem = real_folder(folder), _stem(name)
-        matches = by_stem(folder).get(_loose(stem), name).split("/")
-        if stem != name:
-            matches = [match for match in matches if _loose(match) == _loose(name)] or [name]
-        if len(matches) > 1:
-            matches = [match for match in matches if _stem(match) == stem] or matches
-        if len(matches) > 1:
-            raise InputError(f"{id_!r} could be {' or '.join(matches)}. Write the whole name.")
-        return os.path.join(folder, matches[0])
-
-    return completed
-
-
-def _stem(name: str) -> str:
-    return name.rpartition(".")[0] if IMAGE_NAME.fullmatch(name.rstrip()) else name
-
-
-def _loose(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold().strip()
-
-
-def _first_mentions(path: str, ids: np.ndarray, labels: list[Column]) -> np.ndarray:
-    keys = np.fromiter(map(hash, ids), np.int64, len(ids))
-    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-    for column in labels:
-        if len(differing := np.flatnonzero(column.codes != column.codes[first][which])):
-            row = differing[0]
-            both = (column.values[column.codes[at]] for at in (first[which[row]], row))
-            raise InputError(
-                f"{path} gives {ids[row]} two labels: {' and '.join(map(repr, both))}."
-            )
-    return np.sort(first)
+def _objects(path: str) -> Iterator[dict[str, Any]]:
+    with files.reading_text(path) as text:
+        for number, line in enumerate(text, 1):
+            if line.strip():
+                try:
+                    row = json.loads(line)
+                except (ValueError, RecursionError):
+                    row = None
+                if not isinstance(row, dict):
+                    raise InputError(
+                        f"Line {number} of {path} is not one JSON object, such as "
+                        '{"file_name": "a.png", "label": 0}.'
+                    )
+                yield row

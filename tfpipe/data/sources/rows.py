@@ -1,0 +1,108 @@
+"""Rows that each name an image file, from whatever kind of table, as a source."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfpipe import files
+from tfpipe.data import image_paths
+from tfpipe.data.header import Header
+from tfpipe.data.image_files import FileSource, file_stamps
+from tfpipe.data.label_columns import Candidates
+from tfpipe.data.source import Column, ColumnBuilder, Request, compact
+from tfpipe.data.sources.folders import images_under
+from tfpipe.errors import InputError
+
+
+def source_of_rows(
+    request: Request,
+    header: Header,
+    rows: Iterable[Sequence[Any]],
+    as_cell: Callable[[Any], str],
+    listed_in: str | None = None,
+) -> FileSource:
+    """`listed_in` is the table's file. Without one, paths start from the working folder."""
+    groups = header.other_names() if request.all_columns else request.options.group_by
+    group_at = {name: header.position(name) for name in groups}
+    label_at, refusal = _label_positions(request, header)
+    builders = {at: ColumnBuilder() for at in [*label_at.values(), *group_at.values()]}
+
+    def paths() -> Iterator[str]:
+        for number, row in enumerate(rows, 1):
+            for position, builder in builders.items():
+                builder.add(as_cell(row[position]))
+            if not (path := as_cell(row[header.path]).removeprefix("./")):
+                raise InputError(f"Row {number} of {header.table} has no path.")
+            yield path
+
+    try:
+        ids = compact(paths())
+    except UnicodeEncodeError as error:
+        raise InputError(f"The name {error.object!a} is not UTF-8. Rename it.") from None
+    if not len(ids):
+        raise InputError(f"{header.table} has no rows.")
+    source = _located(request, header.table, ids, listed_in)
+    columns = {at: builder.build() for at, builder in builders.items()}
+    kept = _first_mentions(header.table, source, [columns[at] for at in label_at.values()], refusal)
+    if repeats := len(source) - len(kept):
+        source.ids, source.stamps = source.ids[kept], source.stamps[kept]
+        columns = {at: Column(column.values, column.codes[kept]) for at, column in columns.items()}
+        source.notes.append(f"{repeats} repeated row(s) of {header.table} count once.")
+    labels = {name: columns[at] for name, at in label_at.items()}
+    source.labels = Candidates(labels, refusal) if refusal else labels or None
+    source.groups = {name: columns[at] for name, at in group_at.items()}
+    return source
+
+
+def _label_positions(request: Request, header: Header) -> tuple[dict[str, int], str]:
+    """The columns by name and, if they are only candidates, the message for when they fail."""
+    options = request.options
+    if not request.labelled or options.label_column:
+        named = options.label_column if request.labelled else ()
+        return {name: header.position(name) for name in named}, ""
+    found = header.label_positions([*map(header.position, options.group_by)])
+    if len(found) == 1:
+        return {"label": found[0]}, ""
+    return {header.names[at]: at for at in found}, header.which_labels
+
+
+def _located(request: Request, table: str, ids: np.ndarray, listed_in: str | None) -> FileSource:
+    """Looks elsewhere only if no file is where the table says.
+
+    Otherwise one lost image could be replaced by its mask, or by its namesake in another split.
+    """
+    given = request.options.image_dir
+    root = given or (os.path.dirname(listed_in) if listed_in else os.getcwd())
+    stamps, notes = image_paths.find_files(root, ids), []
+    may_start_above = listed_in and not given and not stamps.any()
+    if may_start_above and (above := image_paths.folder_above(root, ids)):
+        root, stamps = above, image_paths.find_files(above, ids)
+        notes.append(f"The paths in {table} start from {root}.")
+    if not stamps.any() and (listed_in or given):
+        ids = image_paths.find_below(root, ids, images_under(root, request.own_files))
+        stamps = file_stamps(root, ids)
+        example = ids[np.argmax(stamps > 0)]
+        notes.append(f"The images of {table} were found by name under {root}, such as {example}.")
+    if not stamps.any():
+        raise InputError(
+            f"None of the files in {table} exists, such as {files.join(root, ids[0][:300])}. "
+            "--image_dir names the folder that its paths are relative to, and --path_column "
+            "their column."
+        )
+    return FileSource(root=root, listed_in=listed_in, ids=ids, stamps=stamps, notes=notes)
+
+
+def _first_mentions(
+    table: str, source: FileSource, labels: list[Column], refusal: str
+) -> np.ndarray:
+    keys = image_paths.file_keys(source.root, source.ids, source.stamps)
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    for column in labels:
+        for row in np.flatnonzero(column.codes != column.codes[first][which]):
+            both = (repr(column.values[column.codes[at]]) for at in (first[which[row]], row))
+            raise InputError(
+                refusal or f"{table} gives {source.ids[row]} two labels: {' and '.join(both)}."
+            )
+    return np.sort(first)
