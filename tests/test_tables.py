@@ -66,6 +66,8 @@ FORMS = {
         "img/", "0,0,0,img/"
     ),
     "paths as the pandas index": ",kind\n" + ROWS,
+    "an index and trailing separators": ",photo,kind,\n"
+    + ROWS.replace("img/", "0,img/").replace("\n", ",\n"),
     "a count line": "3\nkind\n" + ROWS,
     "header case": " PATH ,Label\n" + ROWS,
     "other names": "Image File,Class\n" + ROWS,

@@ -148,7 +148,7 @@ def _names_above(lines: list[str], row: list[str], separator: str) -> list[str]:
     """The names of the first row's columns. A narrower line than the row is mostly a title."""
     if lines and not lines[-1].startswith("# "):
         above = _cells(lines[-1], separator)
-        has_unnamed_index = len(above) == len(row) > 1 and all(above[1:])
+        has_unnamed_index = above[:1] == [""] and _width(above) == _width(row) - 1 > 0
         if _width(above) >= _width(row) or has_unnamed_index:
             return above
         # CelebA counts its rows in the first line, and names all columns but the paths'.
