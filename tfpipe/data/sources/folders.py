@@ -1,5 +1,6 @@
 """Class folders, and folders of unlabelled images."""
 
+import copy
 import os
 import re
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ import numpy as np
 from tfpipe import files
 from tfpipe.data import record_files
 from tfpipe.data.image_files import FileSource, file_stamps
-from tfpipe.data.source import Column, OwnFiles, Request, compact
+from tfpipe.data.source import Column, OwnFiles, Request, Source, compact
 from tfpipe.errors import InputError, check_utf8
 
 # Files that describe the folder that holds them: Hugging Face's, and TensorFlow Datasets'.
@@ -38,29 +39,29 @@ def takes(request: Request) -> bool:
     return not record_files.has_bytes(data) or record_files.compression_of(data) is None
 
 
-def open_source(request: Request) -> FileSource:
+def open_source(request: Request) -> Source:
     path = request.data
     if not files.is_folder(path):
-        tree = _Tree(os.path.dirname(path), request.own_files)
+        tree = Tree(os.path.dirname(path), request.own_files)
         return tree.source(compact([os.path.basename(path)]))
-    tree = _Tree(path, request.own_files)
+    tree = Tree(path, request.own_files)
     return (
-        _class_folders(tree, path) if request.labelled else tree.source(compact(tree.walk("", ())))
+        class_folders(tree, path) if request.labelled else tree.source(compact(tree.walk("", ())))
     )
 
 
 def images_under(root: str, own_files: OwnFiles) -> Iterator[str]:
-    return _Tree(root, own_files).walk("", ())
+    return Tree(root, own_files).walk("", ())
 
 
 def top_folders(root: str, own_files: OwnFiles) -> list[str]:
     """Those that hold an image."""
-    tree, top = _Tree(root, own_files), (os.path.realpath(root),)
+    tree, top = Tree(root, own_files), (os.path.realpath(root),)
     folders = (name for name, is_folder in tree.entries("") if is_folder)
     return [name for name in folders if any(tree.walk(name, top))]
 
 
-def _class_folders(tree: "_Tree", root: str) -> FileSource:
+def class_folders(tree: "Tree", root: str) -> Source:
     entries = tree.entries("")
     top = (os.path.realpath(root),)
     folders = [name for name, is_folder in entries if is_folder and not tree.loops(name, top)]
@@ -86,7 +87,7 @@ def _class_folders(tree: "_Tree", root: str) -> FileSource:
     return source
 
 
-class _Tree:
+class Tree:
     """Lists the images under `root`, and counts the documents that it passes over.
 
     Files that tfpipe wrote are left out, or a second run would read the first one's.
@@ -100,10 +101,10 @@ class _Tree:
         self._documents = 0
         self._first_document = ""
 
-    def source(self, ids: np.ndarray) -> FileSource:
+    def source(self, ids: np.ndarray) -> Source:
         if not len(ids):
             raise InputError(f"There are no images under {self._root}.")
-        source = FileSource(root=self._root, ids=ids, stamps=file_stamps(self._root, ids))
+        source = self.source_of(ids)
         if self._documents:
             source.notes.append(
                 f"{self._documents} file(s), such as {self._first_document}, are not images and "
@@ -111,10 +112,16 @@ class _Tree:
             )
         return source
 
+    def source_of(self, ids: np.ndarray) -> Source:
+        return FileSource(root=self._root, ids=ids, stamps=file_stamps(self._root, ids))
+
+    def listing(self, relative: str) -> list[tuple[str, bool]]:
+        return files.entries(files.join(self._root, relative))
+
     def entries(self, relative: str) -> list[tuple[str, bool]]:
         folder = files.join(self._root, relative)
         try:
-            found = files.entries(folder)
+            found = self.listing(relative)
         except PermissionError:
             raise InputError(f"You have no permission to read {folder}.") from None
         start = f"{relative}/" if relative else ""
@@ -151,14 +158,14 @@ class _Tree:
                 yield from self.walk(path, ancestors)
 
 
-def _refuse_if_too_high(tree: _Tree, root: str, classes: list[str]) -> None:
+def _refuse_if_too_high(tree: Tree, root: str, classes: list[str]) -> None:
     """The root holds one folder, or splits such as `train` and `test`, with the classes inside."""
     held_out = list(filter(_HELD_OUT.search, classes))
     splits = list(dict.fromkeys([*held_out, *filter(_TRAINING.search, classes)]))
     if len(classes) > 1 and not (held_out and len(splits) > 1):
         return
     for name in splits or classes:
-        inside = _Tree(root, tree.own_files).entries(name)
+        inside = copy.copy(tree).entries(name)
         described = (files.join(root, f"{name}/{one}") for one in (*METADATA, TFDS_INFO))
         has_classes = len(inside) > 1 and all(is_folder for _, is_folder in inside)
         if has_classes or any(map(files.exists, described)):

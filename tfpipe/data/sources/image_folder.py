@@ -5,8 +5,7 @@ import dataclasses
 import numpy as np
 
 from tfpipe import files
-from tfpipe.data.image_files import FileSource
-from tfpipe.data.source import Request
+from tfpipe.data.source import Request, Source
 from tfpipe.data.sources import folders, table
 from tfpipe.errors import InputError
 
@@ -15,7 +14,7 @@ def takes(request: Request) -> bool:
     return (request.labelled or bool(request.options.group_by)) and bool(_tables(request))
 
 
-def open_source(request: Request) -> FileSource:
+def open_source(request: Request) -> Source:
     tables, options = _tables(request), request.options
     may_be_classes = not (options.label_column or options.group_by) and _has_folders(request)
     if may_be_classes and not all(map(_lists_labelled_files, tables)):
@@ -50,7 +49,7 @@ def _lists_labelled_files(path: str) -> bool:
     return "file_name" in names and bool({"label", "labels"} & names)
 
 
-def _follows_folders(source: FileSource) -> bool:
+def _follows_folders(source: Source) -> bool:
     """Whether each label has a folder of its own, and both sort alike."""
     assert isinstance(source.labels, dict)
     (column,) = source.labels.values()
