@@ -121,6 +121,8 @@ def test_unnamed_label_columns_are_candidates():
         "Hat": ["1", "-1"],
         "Scarf": ["-1", "1"],
     }
+    packed = opened(tfpipe.pack("t.csv", "pack", quiet=True).output_dir)
+    assert packed.labels.refusal == source.labels.refusal
     frame = pd.DataFrame({"cat": [1, 0, 0], "dog": [0, 1, 1]}, IDS)
     assert list(opened(frame).labels) == list(opened(saved(frame)).labels) == ["cat", "dog"]
 

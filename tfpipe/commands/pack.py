@@ -50,6 +50,8 @@ def pack(data: Any = None, output_dir: Any = None, **keywords: Any) -> Packed:
     options = PackOptions.of({"data": data, "output_dir": output_dir, **keywords})
     path = _checked_path(options)
     source = open_data(options.data, labelled=not options.pack.unlabelled, all_columns=True)
+    if not source.is_encoded:
+        raise InputError("A pack holds encoded images. Give records of raw pixels as they are.")
     if source.file_of(0) is None and files.identity(source.root) == files.identity(path):
         raise InputError("--output_dir is the folder of the records that are to be packed.")
     masks = StoredMasks(source)

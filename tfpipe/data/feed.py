@@ -6,6 +6,7 @@ it cannot read, and the missing indices say which images those were.
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -192,7 +193,9 @@ class Feed:
                 yield {"inputs": batch["canvases"], **batch}
         except tf.errors.OpError as error:
             hint = "" if all(c.resize for c in self._canvases) else " Other sizes need --resize."
-            self._faults.append(InputError(f"Cannot read the data: {brief(error)}{hint}"))
+            own = re.search(r"InputError: (.*)", error.message)  # From a source's Python function.
+            cause = own[1] if own else f"Cannot read the data: {brief(error)}{hint}"
+            self._faults.append(InputError(cause))
         if self._faults:
             raise self._faults[0]
 

@@ -8,7 +8,19 @@ import numpy as np
 from tfpipe import demo, files
 from tfpipe.config.data import DataOptions
 from tfpipe.data.source import OwnFiles, Request, Source
-from tfpipe.data.sources import arrays, folders, pack, records, stream, table
+from tfpipe.data.sources import (
+    arrays,
+    folders,
+    image_folder,
+    listed,
+    mask_folder,
+    pack,
+    py_dataset,
+    records,
+    stream,
+    table,
+    tfds,
+)
 from tfpipe.errors import InputError
 
 
@@ -19,7 +31,19 @@ class SourceModule(Protocol):
 
 
 # The first that takes the data opens it.
-SOURCES: tuple[SourceModule, ...] = (stream, arrays, pack, table, folders, records)
+SOURCES: tuple[SourceModule, ...] = (
+    mask_folder,
+    stream,
+    py_dataset,
+    listed,
+    arrays,
+    pack,
+    tfds,
+    image_folder,
+    table,
+    folders,
+    records,
+)
 
 
 def open_source(

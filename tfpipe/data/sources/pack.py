@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe import files
+from tfpipe.data.label_columns import Candidates
 from tfpipe.data.source import Column, Request, Source, compact
 from tfpipe.data.sources.records import RecordSource
 from tfpipe.errors import InputError, suggestion
@@ -106,6 +107,7 @@ def write_manifest(
     version = FORMAT_VERSION if masks or has_names else 1
     manifest = {"format_version": version, "index": index, "shards": shards, **described}
     manifest |= {"masks": masks} if masks else {}
+    manifest |= {"refusal": labels.refusal} if isinstance(labels, Candidates) else {}
     (folder / MANIFEST).write_text(files.as_json({**manifest, "notes": source.notes}))
 
 
@@ -173,6 +175,8 @@ def _source(
         packed = [one.values for one in labels.values()]
         if options.label_column:
             labels = {n: labels.get(n) or column("columns", n) for n in options.label_column}
+        elif "refusal" in manifest:
+            labels = Candidates(labels, manifest["refusal"])
         # The masks are those of the label columns that were packed, and of no others.
         masks = manifest.get("masks") if labelled else None
         if masks and sorted(packed) == sorted(one.values for one in labels.values()):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe import files
-from tfpipe.data import image_paths
+from tfpipe.data import image_paths, run_lengths
 from tfpipe.data.header import Header
 from tfpipe.data.image_files import FileSource, file_stamps
 from tfpipe.data.label_columns import Candidates
@@ -45,10 +45,13 @@ def source_of_rows(
         raise InputError(f"{header.table} has no rows.")
     source = _located(request, header.table, ids, listed_in)
     columns = {at: builder.build() for at, builder in builders.items()}
+    if joined := run_lengths.joined_by_image(source.ids, [columns[at] for at in label_at.values()]):
+        columns |= zip(label_at.values(), joined, strict=True)
     kept = _first_mentions(header.table, source, [columns[at] for at in label_at.values()], refusal)
     if repeats := len(source) - len(kept):
         source.ids, source.stamps = source.ids[kept], source.stamps[kept]
         columns = {at: Column(column.values, column.codes[kept]) for at, column in columns.items()}
+    if repeats and not joined:
         source.notes.append(f"{repeats} repeated row(s) of {header.table} count once.")
     labels = {name: columns[at] for name, at in label_at.items()}
     source.labels = Candidates(labels, refusal) if refusal else labels or None
