@@ -51,7 +51,8 @@ def _call(
             report(step.name, int(index), error)
         return pixels.astype(np.float32)
 
-    seed = draws.bits(placed.key, placed.place)[0]
-    arguments = [image, draws.index[0], tf.cast(seed, tf.int64), draws.gate(placed)[0]]
+    seed = draws.bits(draws.stream(placed.key, placed.place))[0]
+    applies = draws.gate(draws.numbers(placed))[0]
+    arguments = [image, draws.index[0], tf.cast(seed, tf.int64), applies]
     result = tf.numpy_function(call, arguments, tf.float32)
     return tf.ensure_shape(result, [None, None, image.shape[-1]])

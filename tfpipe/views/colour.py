@@ -7,25 +7,26 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.views.draws import Draws
-from tfpipe.views.steps import Placed, Uniform
+from tfpipe.views.draws import Draws, Numbers
+from tfpipe.views.steps import Uniform
 
 
-def recolour(images: tf.Tensor, placed: Placed, draws: Draws) -> tf.Tensor:
-    name = placed.step.name
+def recolour(images: tf.Tensor, name: str, numbers: Numbers, draws: Draws, reach: int) -> tf.Tensor:
+    """A blur is traced for the radius `reach`, which is no less than its own."""
     arguments = {
         key: tf.reshape(tf.cast(value, tf.float32), [-1, 1, 1, 1])
-        for key, value in draws.arguments(placed).items()
+        for key, value in draws.arguments(numbers).items()
     }
     if name == "noise":
-        count = math.prod(images.shape[1:])
-        normal = draws.normal(placed.key, placed.place, count=count)
+        normal = draws.normal(numbers, math.prod(images.shape[1:]))
         arguments["normal"] = tf.reshape(normal, [-1, *images.shape[1:]])
     elif name == "blur":
-        (sigma,) = placed.step.values  # type: ignore[union-attr]
-        widest: Any = sigma.high if isinstance(sigma, Uniform) else sigma
-        arguments["radius"] = int(4 * widest + 0.5)
+        arguments["reach"] = reach
     return tf.clip_by_value(_STEPS[name](images, **arguments), 0.0, 255.0)
+
+
+def blur_radius(sigma: Any) -> int:
+    return int(4 * (sigma.high if isinstance(sigma, Uniform) else sigma) + 0.5)
 
 
 def luma(images: tf.Tensor) -> tf.Tensor:
@@ -43,12 +44,13 @@ def _contrast(images: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     return _blend(tf.reduce_mean(luma(images), [1, 2], keepdims=True), images, factor)
 
 
-def _blur(images: tf.Tensor, sigma: tf.Tensor, radius: int) -> tf.Tensor:
-    offsets = range(-radius, radius + 1)
-    weights = [tf.exp(-0.5 * tf.square(offset / tf.maximum(sigma, 1e-6))) for offset in offsets]
+def _blur(images: tf.Tensor, sigma: tf.Tensor, radius: tf.Tensor, reach: int) -> tf.Tensor:
+    offsets = np.arange(-reach, reach + 1, dtype=np.float32).reshape(-1, 1, 1, 1, 1)
+    bell = tf.exp(-0.5 * tf.square(offsets / tf.maximum(sigma, 1e-6)))
+    weights = tf.unstack(tf.where(radius >= np.abs(offsets), bell, 0.0))
     for axis in (1, 2):
         length = images.shape[axis]
-        padded = tf.gather(images, np.pad(np.arange(length), radius, "symmetric"), axis=axis)
+        padded = tf.gather(images, np.pad(np.arange(length), reach, "symmetric"), axis=axis)
         leading = (slice(None),) * axis
         terms = [padded[(*leading, slice(i, i + length))] * w for i, w in enumerate(weights)]
         images = tf.add_n(terms) / tf.add_n(weights)

@@ -8,6 +8,7 @@ import copy
 import hashlib
 import inspect
 import queue
+import random
 import uuid
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -40,6 +41,10 @@ def _joins_graph(step: Custom) -> bool:
     return isinstance(function_of(step), tf.types.experimental.PolymorphicFunction | keras.Layer)
 
 
+def _is_albumentations(function: Any) -> bool:
+    return hasattr(function, "set_random_state")
+
+
 def behaviour_digest(steps: Iterable[Custom], canvases: np.ndarray) -> str | None:
     """Changes with the code that the functions import, and with what they make of these images.
 
@@ -55,6 +60,9 @@ def behaviour_digest(steps: Iterable[Custom], canvases: np.ndarray) -> str | Non
         if (effect := _tried(step, canvases)) != _tried(step, canvases):
             return f"{UNCHECKED} {uuid.uuid4()}"
         digest.update(effect)
+        if _is_albumentations(function_of(step)):
+            # A few images may come out the same however a pipeline is seeded.
+            digest.update(b"shared generators")
     return digest.hexdigest()
 
 
@@ -89,7 +97,7 @@ class HostFunction:
 
     def __init__(self, step: Custom) -> None:
         self._function = function_of(step)
-        self._is_albumentations = hasattr(self._function, "set_random_seed")
+        self._is_albumentations = _is_albumentations(self._function)
         self._takes_rng = inspect.isfunction(self._function) and (
             "rng" in inspect.signature(self._function).parameters
         )
@@ -115,7 +123,8 @@ class HostFunction:
                 pipeline = self._idle.get_nowait()
             except queue.Empty:
                 pipeline = copy.deepcopy(self._function)
-            pipeline.set_random_seed(seed)
+            # `set_random_seed` would give each transform a generator of its own, with equal draws.
+            pipeline.set_random_state(np.random.default_rng(seed), random.Random(seed))
             result = pipeline(image=image)["image"]
             self._idle.put(pipeline)
             return result

@@ -6,11 +6,12 @@ a call, not one an image, and give other numbers under XLA.
 
 import contextlib
 import dataclasses
+import functools
 import math
 import random
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -18,41 +19,74 @@ import tensorflow as tf
 from tfpipe.views.steps import Builtin, Placed, Uniform
 
 
+class Range(NamedTuple):
+    low: Any
+    span: Any
+    stream: Any
+
+
+class Numbers(NamedTuple):
+    """All that sets a step apart from others of its kind. Any of them may be a scalar tensor."""
+
+    arguments: dict[str, Any]  # A `Range` for each `uniform`.
+    gates: tuple[tuple[Any, Any], ...]  # A probability and a stream.
+    noise: tuple[Any, ...]  # The streams of its radius and its angle.
+
+
 @dataclasses.dataclass(frozen=True)
 class Draws:
     seed: int
     index: tf.Tensor  # [images]
 
-    def bits(self, *salt: Any) -> tf.Tensor:
-        stream = tf.constant(zlib.crc32(repr((self.seed, salt)).encode()), tf.uint32)
+    def stream(self, *salt: Any) -> int:
+        """Names one random number of each image. It is signed, as every device gathers int32."""
+        return (zlib.crc32(repr((self.seed, salt)).encode()) ^ 2**31) - 2**31
+
+    def numbers(self, placed: Placed) -> Numbers:
+        step, key = placed.step, placed.key
+        stream = functools.partial(self.stream, key, placed.place)
+        given = step.arguments if isinstance(step, Builtin) else {}
+        arguments = {
+            name: Range(one.low, one.high - one.low, stream(step.name, name))
+            if isinstance(one, Uniform)
+            else one
+            for name, one in given.items()
+            if name != "fill"
+        }
+        gates = tuple((chance, self.stream(key, place, "maybe")) for chance, place in placed.gates)
+        noise = (stream("radius"), stream("angle")) if step.name == "noise" else ()
+        return Numbers(arguments, gates, noise)
+
+    def bits(self, stream: Any) -> tf.Tensor:
+        stream = tf.bitcast(tf.convert_to_tensor(stream, tf.int32), tf.uint32)
         return _mix(_mix(tf.cast(self.index, tf.uint32)) ^ _mix(stream))
 
-    def uniform(self, *salt: Any, count: int = 0) -> tf.Tensor:
+    def share(self, stream: Any, count: int = 0) -> tf.Tensor:
         """In (0, 1): one for each image, or [images, count]."""
-        bits = self.bits(*salt)
+        bits = self.bits(stream)
         if count:
             bits = _mix(bits[:, None] ^ _mix(tf.cast(tf.range(1, count + 1), tf.uint32)))
         return (tf.cast(tf.cast(_shift(bits, 9), tf.int32), tf.float32) + 0.5) / 2**23
 
-    def normal(self, *salt: Any, count: int) -> tf.Tensor:
-        radius = tf.sqrt(-2 * tf.math.log(self.uniform(*salt, "radius", count=count)))
-        return radius * tf.cos(2 * math.pi * self.uniform(*salt, "angle", count=count))
+    def uniform(self, *salt: Any) -> tf.Tensor:
+        return self.share(self.stream(*salt))
 
-    def arguments(self, placed: Placed) -> dict[str, Any]:
-        """A built-in step's arguments, with each `uniform` as a tensor of one value an image."""
-        step = placed.step
-        arguments: dict[str, Any] = step.arguments if isinstance(step, Builtin) else {}
-        for name, value in arguments.items():
-            if isinstance(value, Uniform):
-                share = self.uniform(placed.key, placed.place, step.name, name)
-                arguments[name] = value.low + (value.high - value.low) * share
-        return arguments
+    def normal(self, numbers: Numbers, count: int) -> tf.Tensor:
+        radius, angle = (self.share(stream, count) for stream in numbers.noise)
+        return tf.sqrt(-2 * tf.math.log(radius)) * tf.cos(2 * math.pi * angle)
 
-    def gate(self, placed: Placed) -> tf.Tensor:
+    def arguments(self, numbers: Numbers) -> dict[str, Any]:
+        """Each `uniform` becomes a tensor of one value an image."""
+        return {
+            name: one.low + one.span * self.share(one.stream) if isinstance(one, Range) else one
+            for name, one in numbers.arguments.items()
+        }
+
+    def gate(self, numbers: Numbers) -> tf.Tensor:
         """Which images the step applies to."""
         is_open = tf.ones_like(self.index, tf.bool)
-        for probability, place in placed.gates:
-            is_open &= self.uniform(placed.key, place, "maybe") < probability
+        for chance, stream in numbers.gates:
+            is_open &= self.share(stream) < chance
         return is_open
 
 

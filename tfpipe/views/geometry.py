@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.views.draws import Draws
+from tfpipe.views.draws import Draws, Numbers
 from tfpipe.views.steps import Placed
 
 Matrix = list[list[Any]]
@@ -75,20 +75,41 @@ def fold(steps: Sequence[Placed], frame: Frame, draws: Draws, *, crop: bool) -> 
     """One matrix for neighbouring steps: onto the canvas, from the window or else the canvas."""
     matrix = affine()
     for placed in steps:
-        arguments = draws.arguments(placed)
-        arguments.pop("fill", None)
-        after = product(matrix, _STEPS[placed.step.name](frame, **arguments))
-        if placed.step.name == "crop":
-            # Crops count from the canvas's own centre, half a pixel off in an odd margin.
-            (height, width), (top, left) = frame.margin, frame.corner
-            after = product(translation(width / 2 - left, height / 2 - top), after)
-        if placed.gates:
-            gate = draws.gate(placed)
-            after = [
-                [tf.where(gate, new, old) for new, old in zip(*rows, strict=True)]
-                for rows in zip(after, matrix, strict=True)
-            ]
-        matrix = after
+        name, numbers = placed.step.name, draws.numbers(placed)
+        matrix = followed(matrix, name, numbers, frame, draws)
+    return framed(matrix, frame, crop=crop)
+
+
+def of_step(name: str, numbers: Numbers, frame: Frame, draws: Draws) -> Matrix:
+    """About the window's centre, and whatever its gates say."""
+    return _STEPS[name](frame, **draws.arguments(numbers))
+
+
+def followed(
+    matrix: Matrix,
+    name: str,
+    numbers: Numbers,
+    frame: Frame,
+    draws: Draws,
+    own: Matrix | None = None,
+) -> Matrix:
+    """The matrix with one more step. `own` is that step's, if it is known already."""
+    after = product(matrix, own or of_step(name, numbers, frame, draws))
+    if name == "crop":
+        # Crops count from the canvas's own centre, half a pixel off in an odd margin.
+        (height, width), (top, left) = frame.margin, frame.corner
+        after = product(translation(width / 2 - left, height / 2 - top), after)
+    if not numbers.gates:
+        return after
+    gate = draws.gate(numbers)
+    return [
+        [tf.where(gate, new, old) for new, old in zip(*rows, strict=True)]
+        for rows in zip(after, matrix, strict=True)
+    ]
+
+
+def framed(matrix: Matrix, frame: Frame, *, crop: bool) -> Matrix:
+    """The same move in pixels, of one that is about the window's centre."""
     (x, y), (top, left) = frame.centre, frame.corner
     origin = translation(-x, -y) if crop else translation(-x - left, -y - top)
     return product(translation(x + left, y + top), matrix, origin)

@@ -1,20 +1,24 @@
 """Applies views' steps to canvases [images, height, width, channels]. Results are float32."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tfpipe.views import custom, geometry
-from tfpipe.views.colour import recolour
+from tfpipe.views import custom, geometry, passes
 from tfpipe.views.draws import Draws
 from tfpipe.views.geometry import Frame, Matrix
-from tfpipe.views.steps import Builtin, Custom, Placed, View
-from tfpipe.views.warp import Fill, is_exact, is_fixed, warp
+from tfpipe.views.passes import Steps
+from tfpipe.views.program import Folds, Program
+from tfpipe.views.steps import View
+from tfpipe.views.warp import is_exact, is_fixed, warp
 
-Steps = tuple[Placed, ...]
+# Views that are traced one by one run as one fused kernel. Past these limits XLA takes long to
+# compile that, so they become a `Program`.
+_MOST_VIEWS = 32
+_MOST_TRACED_STEPS = 10
+_MOST_STEPS_A_VIEW = 5
 
 
 def split(view: View) -> tuple[Steps, Steps]:
@@ -24,14 +28,28 @@ def split(view: View) -> tuple[Steps, Steps]:
     return steps[:cut], steps[cut:]
 
 
+def is_long(views: Sequence[Steps]) -> bool:
+    counts = [sum(p.is_random or not p.is_geometry for p in steps) for steps in views]
+    return (
+        len(views) > _MOST_VIEWS
+        or sum(counts) > _MOST_TRACED_STEPS
+        or max(counts, default=0) > _MOST_STEPS_A_VIEW
+    )
+
+
 def render(canvases: tf.Tensor, views: Sequence[Steps], frame: Frame, draws: Draws) -> list[Any]:
     """Each view's images, [images, *frame.window, channels]."""
-    stages = [_stages(steps) for steps in views]
+    if is_long(views):
+        program = Program(views, frame, draws)
+        return list(tf.unstack(mapped(lambda at: program(canvases, at), tf.range(len(views)))))
+    stages = [passes.stages(steps) for steps in views]
     # Most views begin with their only warp. Those of one kind share a vectorised map.
     alike: dict[Any, dict[int, Matrix]] = defaultdict(dict)
     for position, (before, last_warp, _) in enumerate(stages):
         matrix = geometry.fold(last_warp, frame, draws, crop=True)
-        alike[before, _fill(last_warp), is_exact(matrix), is_fixed(matrix)][position] = matrix
+        alike[before, passes.fill_of(last_warp), is_exact(matrix), is_fixed(matrix)][position] = (
+            matrix
+        )
     warped: dict[int, tf.Tensor] = {}
     for (before, fill, *_), matrices in alike.items():
         source = apply(canvases, before, frame, draws)
@@ -40,41 +58,26 @@ def render(canvases: tf.Tensor, views: Sequence[Steps], frame: Frame, draws: Dra
     return [apply(warped[i], after, frame, draws) for i, (_, _, after) in enumerate(stages)]
 
 
+def mapped(view: Callable[[tf.Tensor], tf.Tensor], positions: tf.Tensor) -> tf.Tensor:
+    """One view at a time, so that what lies between its steps is held for no others."""
+    return tf.map_fn(view, positions, fn_output_signature=tf.float32, parallel_iterations=2)
+
+
 def apply(images: tf.Tensor, steps: Steps, frame: Frame, draws: Draws) -> tf.Tensor:
     """Runs the steps with no final crop, so the images keep their size."""
-    for is_geometry, run in _runs(steps):
+    for is_geometry, run in passes.runs(steps):
         if is_geometry:
             matrix = geometry.fold(run, frame, draws, crop=False)
-            images = warp(images, [matrix], frame.canvas, _fill(run))[0]
+            images = warp(images, [matrix], frame.canvas, passes.fill_of(run))[0]
             continue
         for placed in run:
-            images = tf.cast(images, tf.float32)
-            if isinstance(placed.step, Custom):
-                changed = custom.apply_in_graph(images, placed.step)
-            else:
-                changed = recolour(images, placed, draws)
-            gate = draws.gate(placed)[:, None, None, None]
-            images = tf.where(gate, changed, images) if placed.gates else changed
+            images = passes.changed(images, *passes.change_of(placed, draws), draws)
     return images
 
 
 def whole_matrix(steps: Steps, frame: Frame, draws: Draws) -> Matrix:
     """From the view's pixels to the canvas's, through all of its geometric steps."""
-    return geometry.fold([step for step in steps if step.is_geometry], frame, draws, crop=True)
-
-
-def _runs(steps: Steps) -> list[tuple[bool, Steps]]:
-    grouped = itertools.groupby(steps, lambda placed: placed.is_geometry)
-    return [(is_geometry, tuple(run)) for is_geometry, run in grouped]
-
-
-def _stages(steps: Steps) -> tuple[Steps, Steps, Steps]:
-    """The steps before the last warp, its own, and those after it. That warp also crops."""
-    end = max((i + 1 for i, placed in enumerate(steps) if placed.is_geometry), default=0)
-    start = max((i + 1 for i in range(end) if not steps[i].is_geometry), default=0)
-    return steps[:start], steps[start:end], steps[end:]
-
-
-def _fill(run: Steps) -> Fill:
-    fills: list[Any] = [p.step.arguments.get("fill") for p in run if isinstance(p.step, Builtin)]
-    return next((fill for fill in reversed(fills) if fill not in (None, "edge")), "edge")
+    run = tuple(placed for placed in steps if placed.is_geometry)
+    if is_long([run]):
+        return Folds([run], frame, draws)(tf.constant(0), crop=True)
+    return geometry.fold(run, frame, draws, crop=True)

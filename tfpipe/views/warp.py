@@ -12,26 +12,30 @@ import tensorflow as tf
 
 from tfpipe.views.geometry import Matrix, Size
 
-Fill = str | float
+Fill = str | float | tf.Tensor
 
 
 def is_fixed(matrix: Matrix) -> bool:
     return all(isinstance(entry, int | float) for row in matrix for entry in row)
 
 
+def is_affine(matrix: Matrix) -> bool:
+    return is_fixed(matrix[2:]) and matrix[2] == [0, 0, 1]
+
+
 def is_exact(matrix: Matrix) -> bool:
     """Whether every output pixel is a copy of one input pixel."""
     return (
         is_fixed(matrix)
-        and matrix[2] == [0, 0, 1]
-        and bool(np.allclose(matrix, np.round(matrix), rtol=0, atol=1e-9))
+        and is_affine(matrix)
+        and all(abs(entry - round(entry)) <= 1e-9 for row in matrix for entry in row)
     )
 
 
 def warp(images: tf.Tensor, matrices: Sequence[Matrix], size: Size, fill: Fill) -> tf.Tensor:
     """Resamples bilinearly, to [matrices, images, *size, channels]."""
     exact = all(map(is_exact, matrices))
-    projective = not all(is_fixed(m[2:]) and m[2] == [0, 0, 1] for m in matrices)
+    projective = not all(map(is_affine, matrices))
     stacked = _stack(matrices, images)
     if exact:
         stacked = tf.round(stacked)
@@ -41,6 +45,18 @@ def warp(images: tf.Tensor, matrices: Sequence[Matrix], size: Size, fill: Fill) 
         return _sample(images, x, y, fill, exact=exact)
 
     return tf.vectorized_map(one_view, stacked, fallback_to_while_loop=False)
+
+
+def warp_one(
+    images: tf.Tensor, matrix: Matrix, size: Size, fill: Fill, *, exact: bool
+) -> tf.Tensor:
+    """By a matrix whose entries may also be scalar tensors, which all images share."""
+    entries = [tf.cast(entry, tf.float32) for row in matrix for entry in row]
+    if any(entry.shape.rank for entry in entries):
+        entries = [entry + tf.zeros(tf.shape(images)[:1]) for entry in entries]
+    stacked = tf.round(entries) if exact else tf.stack(entries)
+    x, y = _coordinates(stacked, size, projective=not is_affine(matrix))
+    return _sample(images, x, y, fill, exact=exact)
 
 
 def coverage(images: tf.Tensor, matrix: Matrix, size: Size) -> tf.Tensor:
@@ -97,10 +113,11 @@ def _taps(position: Any, length: int, fill: Fill, *, exact: bool) -> list[tuple[
         taps = [(at, 1 - tf.abs(position - at)) for at in (even, odd)]
     if not isinstance(fill, str):
         taps = [(at, tf.where((at >= 0) & (at < length), weight, 0.0)) for at, weight in taps]
+        fill = "edge"
     return [(tf.cast(_inside(at, length, fill), tf.int32), weight) for at, weight in taps]
 
 
-def _inside(pixel: Any, length: int, fill: Fill) -> Any:
+def _inside(pixel: Any, length: int, fill: str) -> Any:
     if fill == "wrap":
         pixel = pixel % length
     elif fill in ("reflect", "mirror"):
