@@ -1,8 +1,9 @@
 """From a batch of canvases to a model's inputs."""
 
 import functools
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from tfpipe.views.geometry import Size
 from tfpipe.views.program import Program
 from tfpipe.views.steps import View
 
+_MOST_VALUES = 2**23  # Of a long policy's views on the host at once.
+
 
 class Viewer:
     """On a CPU this alone is compiled by XLA, which suits the warp but not the model."""
@@ -28,6 +31,7 @@ class Viewer:
         self._seed = seed
         self._jit = jit
         self._compiled = functools.cache(self._compile)
+        self._is_long = functools.cache(lambda views: render.is_long(_device_steps(views)))
 
     def __call__(
         self, batch: Batch, views: tuple[View, ...], canvas: Canvas, normalization: Normalization
@@ -50,13 +54,31 @@ class Viewer:
         each = [functools.partial(self, batch, (view,), canvas, normalization) for view in views]
         return tf.concat([tf.switch_case(one, each) for one in tf.unstack(positions)], 0)
 
-    def _is_long(self, views: tuple[View, ...]) -> bool:
-        return render.is_long([render.split(view)[1] for view in views])
+    def in_pieces(
+        self,
+        rows: np.ndarray,
+        batch: Batch,
+        views: tuple[View, ...],
+        canvas: Canvas,
+        normalization: Normalization,
+    ) -> Iterator[np.ndarray]:
+        """The inputs that `rows`, [views, images], asks for. Few views are made at a time."""
+        count = _views_at_once(rows.shape[1], views, canvas)
+        wanted = np.flatnonzero(rows.any(1)).astype(np.int32)
+        compiled = self._compiled(views, canvas, normalization)
+        for own in np.split(wanted, range(count, len(wanted), count)):
+            positions = tf.constant(np.resize(own, count))
+            images = np.asarray(compiled(batch["inputs"], batch["index"], positions))
+            images = images[: rows[own].size]
+            yield images if rows[own].all() else images[rows[own].ravel()]
+
+    def needs_pieces(self, images: int, views: tuple[View, ...], canvas: Canvas) -> bool:
+        return _views_at_once(images, views, canvas) < len(views) and self._is_long(views)
 
     def _compile(
         self, views: tuple[View, ...], canvas: Canvas, normalization: Normalization
     ) -> Any:
-        steps = [render.split(view)[1] for view in views]
+        steps = _device_steps(views)
         places = [self._places[input_for(view, canvas)] for view in views]
         frame = input_for(views[0], canvas).canvas.frame
 
@@ -84,6 +106,15 @@ class Viewer:
 
         chosen = looped if render.is_long(steps) else fused
         return tf.function(chosen, jit_compile=self._jit, autograph=False)
+
+
+def _device_steps(views: Sequence[View]) -> list[render.Steps]:
+    return [render.split(view)[1] for view in views]
+
+
+def _views_at_once(images: int, views: Sequence[View], canvas: Canvas) -> int:
+    values = images * math.prod(views[0].input_size(canvas.input_size)) * canvas.channels
+    return max(1, _MOST_VALUES // values)
 
 
 def by_size(views: Sequence[View], default: Size) -> list[tuple[View, ...]]:
