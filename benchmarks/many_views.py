@@ -22,6 +22,7 @@ POLICIES = {
     "flip": "flip",
     **{f"repeat: {n:,} rotations": f"repeat({n}, {ROTATION})" for n in (10, 100, 1000)},
     "repeat: 500 with gates and colour, flipped": f"repeat(500, {GATED}) * flip",
+    "repeat: 100 of a function on the host": "repeat(100, numpy:flipud)",
     "200 fixed angles": f"rotate({[number / 10 for number in range(-100, 100)]})",
     "1,024 views of other steps each": " * ".join(f"(identity, {step})" for step in MIXED),
     "60 steps: geometry": " * ".join(GEOMETRY * 12),

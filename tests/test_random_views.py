@@ -1,5 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import albumentations as A
 import keras
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ import tfpipe
 from examples.sector_view import grey_sector
 from tests.samples import noise, predictions, small_model
 from tests.viewing import viewed
+from tfpipe.views.custom import HostFunction
+from tfpipe.views.steps import Custom
 
 RANDOM = "rotate(uniform(-30, 30)) * maybe(0.5, hflip * noise(0.1)) * cutout(0.3)"
 
@@ -87,6 +91,23 @@ def test_the_example_host_views_repeat_at_any_batch_size(pets):
     )
     np.testing.assert_allclose(first, second, atol=1e-5)
     assert np.abs(np.subtract(first, reseeded)).max() > 0.01
+
+
+@pytest.mark.parametrize(
+    "nested", [lambda one: one, lambda one: A.Compose([one]), lambda one: A.OneOf([one], p=0.5)]
+)
+def test_the_transforms_of_albumentations_draw_independently_on_any_thread(nested):
+    pipeline = A.Compose([nested(A.HorizontalFlip(p=0.5)), nested(A.VerticalFlip(p=0.5))])
+    function = HostFunction(Custom("flips", pipeline))
+    image = np.arange(4, dtype=np.uint8).reshape(2, 2, 1)
+
+    def corner(seed):
+        return int(function(image, seed)[0, 0, 0])
+
+    corners = list(map(corner, range(400)))
+    assert stats.chisquare(np.bincount(corners, minlength=4)).pvalue > 0.01
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(corner, range(400))) == corners
 
 
 def test_the_sector_covers_up_to_a_twelfth():

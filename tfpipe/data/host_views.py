@@ -1,7 +1,8 @@
 """The part of a view that runs in `tf.data`: a user's host function, and the steps before it."""
 
 import dataclasses
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -9,7 +10,8 @@ import tensorflow as tf
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.resample import as_dtype
 from tfpipe.views import custom, render
-from tfpipe.views.draws import Draws
+from tfpipe.views.draws import Draws, RepeatedDraws
+from tfpipe.views.passes import Steps
 from tfpipe.views.steps import Custom, Placed
 
 # Called with the function's name, the image's index and the error.
@@ -21,7 +23,7 @@ class Input:
     """One tensor that goes to the device: a canvas, after any steps that run on the host."""
 
     canvas: Canvas
-    host_steps: render.Steps = ()
+    host_steps: Steps = ()
 
     def prepare(self, image: tf.Tensor, draws: Draws, report: Report) -> tf.Tensor:
         dtype = image.dtype
@@ -36,6 +38,35 @@ class Input:
             result = _call(placed, placed.step, image, draws, report)
             image = as_dtype(self.canvas.fit(result), dtype)
         return image
+
+
+def prepare_all(
+    inputs: Sequence[Input], images: Mapping[Canvas, tf.Tensor], draws: Draws, report: Report
+) -> tuple[tf.Tensor, ...]:
+    """Inputs that differ only in their keys, as those of a `repeat` do, share a trace."""
+    alike = defaultdict(list)
+    for one in inputs:
+        alike[one.canvas, *(dataclasses.replace(p, key=()) for p in one.host_steps)].append(one)
+    prepared: dict[Input, tf.Tensor] = {}
+    for group in alike.values():
+        found = _repeated(group, images[group[0].canvas], draws, report)
+        prepared.update(zip(group, found, strict=True))
+    return tuple(prepared[one] for one in inputs)
+
+
+def _repeated(
+    group: list[Input], image: tf.Tensor, draws: Draws, report: Report
+) -> list[tf.Tensor]:
+    if len(group) == 1:
+        return [group[0].prepare(image, draws, report)]
+    keys = [one.host_steps[0].key for one in group]
+
+    def prepare(position: tf.Tensor) -> tf.Tensor:
+        own = RepeatedDraws(draws.seed, draws.index, keys, position)
+        return group[0].prepare(image, own, report)
+
+    stacked = tf.map_fn(prepare, tf.range(len(group)), fn_output_signature=image.dtype)
+    return list(tf.unstack(stacked, len(group)))
 
 
 def _call(

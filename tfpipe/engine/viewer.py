@@ -17,6 +17,7 @@ from tfpipe.models.preprocessing import Normalization
 from tfpipe.views import render
 from tfpipe.views.draws import Draws
 from tfpipe.views.geometry import Size
+from tfpipe.views.passes import Steps
 from tfpipe.views.program import Program
 from tfpipe.views.steps import View
 
@@ -108,7 +109,7 @@ class Viewer:
         return tf.function(chosen, jit_compile=self._jit, autograph=False)
 
 
-def _device_steps(views: Sequence[View]) -> list[render.Steps]:
+def _device_steps(views: Sequence[View]) -> list[Steps]:
     return [render.split(view)[1] for view in views]
 
 

@@ -10,7 +10,7 @@ import functools
 import math
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +39,10 @@ class Draws:
     index: tf.Tensor  # [images]
 
     def stream(self, *salt: Any) -> int:
-        """Names one random number of each image. It is signed, as every device gathers int32."""
+        """Names one random number of each image. It is signed, as every device gathers int32.
+
+        A step's salt begins with its view's key.
+        """
         return (zlib.crc32(repr((self.seed, salt)).encode()) ^ 2**31) - 2**31
 
     def numbers(self, placed: Placed) -> Numbers:
@@ -88,6 +91,18 @@ class Draws:
         for chance, stream in numbers.gates:
             is_open &= self.share(stream) < chance
         return is_open
+
+
+@dataclasses.dataclass(frozen=True)
+class RepeatedDraws(Draws):
+    """For one trace of views that differ only in their keys. `position` says which key counts."""
+
+    keys: Sequence[tuple[int, ...]]
+    position: tf.Tensor
+
+    def stream(self, *salt: Any) -> Any:
+        streams = [Draws.stream(self, key, *salt[1:]) for key in self.keys]
+        return tf.gather(streams, self.position)
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from tfpipe.views.warp import is_exact, is_fixed, warp
 
 # Views that are traced one by one run as one fused kernel. Past these limits XLA takes long to
 # compile that, so they become a `Program`.
-_MOST_VIEWS = 32
+MOST_VIEWS = 32
 _MOST_TRACED_STEPS = 10
 _MOST_STEPS_A_VIEW = 5
 
@@ -31,7 +31,7 @@ def split(view: View) -> tuple[Steps, Steps]:
 def is_long(views: Sequence[Steps]) -> bool:
     counts = [sum(p.is_random or not p.is_geometry for p in steps) for steps in views]
     return (
-        len(views) > _MOST_VIEWS
+        len(views) > MOST_VIEWS
         or sum(counts) > _MOST_TRACED_STEPS
         or max(counts, default=0) > _MOST_STEPS_A_VIEW
     )
@@ -58,8 +58,20 @@ def render(canvases: tf.Tensor, views: Sequence[Steps], frame: Frame, draws: Dra
     return [apply(warped[i], after, frame, draws) for i, (_, _, after) in enumerate(stages)]
 
 
+def one_each(
+    canvases: tf.Tensor, views: Sequence[Steps], choice: tf.Tensor, frame: Frame, draws: Draws
+) -> tf.Tensor:
+    """For each image, only the view that `choice` gives the position of."""
+
+    def image(at: tf.Tensor) -> tf.Tensor:
+        program = Program(views, frame, Draws(draws.seed, tf.gather(draws.index, [at])))
+        return program(tf.gather(canvases, [at]), tf.gather(choice, at))[0]
+
+    return mapped(image, tf.range(tf.size(choice)))
+
+
 def mapped(view: Callable[[tf.Tensor], tf.Tensor], positions: tf.Tensor) -> tf.Tensor:
-    """One view at a time, so that what lies between its steps is held for no others."""
+    """One at a time, so that what lies between a view's steps is held for no others."""
     return tf.map_fn(view, positions, fn_output_signature=tf.float32, parallel_iterations=2)
 
 

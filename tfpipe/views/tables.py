@@ -67,7 +67,7 @@ class Table:
         return _switch(tf.gather(self._forms, position), each)
 
 
-def _switch(form: tf.Tensor, branches: list[Callable[[], Any]]) -> Any:
+def _switch(form: tf.Tensor, branches: Sequence[Callable[[], Any]]) -> Any:
     return branches[0]() if len(branches) == 1 else tf.switch_case(form, branches)
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfpipe.views.geometry import Matrix, Size
 
-Fill = str | float | tf.Tensor
+Fill = str | float  # The number may also be a scalar tensor.
 
 
 def is_fixed(matrix: Matrix) -> bool:

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import ndimage
+
+import tfpipe
+from tests.samples import noise, predictions
+from tests.viewing import viewed
+from tfpipe.data.canvas import Canvas
+from tfpipe.data.host_views import prepare_all
+from tfpipe.engine import viewer
+from tfpipe.engine.prepared_model import input_for
+from tfpipe.views import geometry, render
+from tfpipe.views.draws import Draws
+from tfpipe.views.policy import parse_policy
+
+FRAME = geometry.Frame((14, 18), (9, 13))
+IMAGES, DRAWS = noise(3, 14, 18, 3), Draws(5, tf.constant([7, 0, 2]))
+UNLIKE = (
+    "hflip, rotate([-10, 20], fill=[0, 9]), blur([0.1, 0.6, 1]), "
+    "maybe(0.6, gamma(uniform(0.8, 1.2)) * maybe(0.7, noise(0.05))) * zoom(1.1, fill=wrap) * grey"
+    " * crop(uniform(0, 1), [0.3, 0.5]) * maybe(0.5, crop(1, 0)) * cutout(0.3), "
+    "transform(1, uniform(0, 0.1), 0, 0, 1, 0, 0.001, 0) * rotate(3)"
+)
+
+
+def steps_of(policy, **functions):
+    return [view.placed() for view in parse_policy(policy, functions=functions).views]
+
+
+def test_tables_give_the_pixels_of_views_traced_one_by_one(monkeypatch):
+    steps = steps_of(f"{UNLIKE}, maybe(0.5, dim)", dim=tf.function(lambda image: image / 2))
+    assert render.is_long(steps)
+    found = render.render(IMAGES, steps, FRAME, DRAWS)
+    monkeypatch.setattr(render, "is_long", lambda views: False)
+    np.testing.assert_allclose(found, render.render(IMAGES, steps, FRAME, DRAWS), atol=0.01)
+
+
+def test_a_training_image_gets_only_its_own_view():
+    steps, choice = steps_of("repeat(4, rotate(uniform(-30, 30)))"), tf.constant([3, 0, 1])
+    found = render.one_each(IMAGES, steps, choice, FRAME, DRAWS)
+    every = np.array(render.render(IMAGES, steps, FRAME, DRAWS))
+    np.testing.assert_allclose(found, every[choice, range(3)], atol=0.01)
+
+
+def test_the_draws_are_those_that_stored_outputs_were_made_with():
+    flat = np.full((2, 1, 1, 1), 100, np.uint8)
+    found = viewed("repeat(1000, brightness(uniform(0, 2)) * maybe(0.5, noise(0.1)))", flat, seed=3)
+    np.testing.assert_allclose(
+        found[[0, 999]].ravel(), [78.808, 106.404, 16.192, 53.931], atol=1e-3
+    )
+
+
+def test_sixty_steps_equal_scipys():
+    expected = images = noise(2, 9, 13, 1)
+    for _ in range(30):
+        turned = ndimage.rotate(expected * 1.0, 1, (2, 1), reshape=False, order=1, mode="nearest")
+        expected = turned * 0.99
+    found = viewed(" * ".join(["rotate(uniform(1, 1)) * brightness(0.99)"] * 30), images)
+    np.testing.assert_allclose(found[0], expected, atol=0.01)
+
+
+def test_a_long_views_matrix_is_the_product_of_its_steps():
+    (steps,) = steps_of(" * ".join(["rotate(uniform(-9, 9)) * maybe(0.5, shift(0.1))"] * 4))
+    found = render.whole_matrix(steps, FRAME, DRAWS)
+    np.testing.assert_allclose(found[:2], geometry.fold(steps, FRAME, DRAWS, crop=True)[:2], 1e-4)
+
+
+def test_the_trace_does_not_grow_with_the_views_or_their_steps():
+    def operations(views, steps):
+        view = " * ".join(["rotate(uniform(-9, 9)) * maybe(0.5, noise(0.1))"] * steps)
+        own = steps_of(f"repeat({views}, {view})")
+        traced = tf.function(lambda: tf.stack(render.render(IMAGES, own, FRAME, DRAWS)))
+        graph = traced.get_concrete_function().graph.as_graph_def()
+        return len(graph.node) + sum(len(one.node_def) for one in graph.library.function)
+
+    assert operations(40, 30) == operations(2, 4)
+
+
+def test_repeats_of_a_host_function_share_a_trace_and_keep_their_draws():
+    functions = {"rolled": lambda image, rng: np.roll(image, rng.integers(50))}
+    text = "identity, repeat(3, brightness(uniform(0.5, 1)) * maybe(0.7, rolled))"
+    canvas = Canvas((14, 18), 3, None, 1.0, "bilinear", False, None)
+    inputs = [input_for(view, canvas) for view in parse_policy(text, functions=functions).views]
+    image, draws = tf.constant(IMAGES[0]), Draws(5, tf.constant([7]))
+    found = tf.function(lambda: prepare_all(inputs, {canvas: image}, draws, print))()
+    np.testing.assert_array_equal(found, [one.prepare(image, draws, print) for one in inputs])
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_a_long_policy_is_scored_in_pieces(pets, monkeypatch, adaptive):
+    monkeypatch.setattr(viewer, "_MOST_VALUES", 7 * 8 * pets.images[0].size)
+    views = "repeat(39, rotate(uniform(-40, 40))), identity"
+    results = tfpipe.evaluate(**pets.options, views=views, batch_size=8, adaptive=adaptive)
+    mean = np.mean([pets.probabilities(view) for view in viewed(views, pets.images)], 0)
+    found = [float(row["confidence"]) for row in predictions(results)]
+    np.testing.assert_allclose(found, mean.max(1), atol=1e-4)
