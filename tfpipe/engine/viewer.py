@@ -1,9 +1,12 @@
 """From a batch of canvases to a model's inputs."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfpipe.data.canvas import Canvas
@@ -14,17 +17,22 @@ from tfpipe.models.preprocessing import Normalization
 from tfpipe.views import render
 from tfpipe.views.draws import Draws
 from tfpipe.views.geometry import Size
+from tfpipe.views.passes import Steps
+from tfpipe.views.program import Program
 from tfpipe.views.steps import View
+
+_MOST_VALUES = 2**23  # Of a long policy's views on the host at once.
 
 
 class Viewer:
     """On a CPU this alone is compiled by XLA, which suits the warp but not the model."""
 
     def __init__(self, inputs: Sequence[Input], seed: int, *, jit: bool) -> None:
-        self._inputs = inputs
+        self._places = {one: place for place, one in enumerate(inputs)}
         self._seed = seed
         self._jit = jit
         self._compiled = functools.cache(self._compile)
+        self._is_long = functools.cache(lambda views: render.is_long(_device_steps(views)))
 
     def __call__(
         self, batch: Batch, views: tuple[View, ...], canvas: Canvas, normalization: Normalization
@@ -32,22 +40,90 @@ class Viewer:
         """Views of one input size, as [views * images, height, width, channels]."""
         return self._compiled(views, canvas, normalization)(batch["inputs"], batch["index"])
 
+    def at(
+        self,
+        positions: tf.Tensor,
+        batch: Batch,
+        views: tuple[View, ...],
+        canvas: Canvas,
+        normalization: Normalization,
+    ) -> tf.Tensor:
+        """Only the views at some positions, which a tensor gives. All choices share a trace."""
+        if self._is_long(views):
+            compiled = self._compiled(views, canvas, normalization)
+            return compiled(batch["inputs"], batch["index"], positions)
+        each = [functools.partial(self, batch, (view,), canvas, normalization) for view in views]
+        return tf.concat([tf.switch_case(one, each) for one in tf.unstack(positions)], 0)
+
+    def in_pieces(
+        self,
+        rows: np.ndarray,
+        batch: Batch,
+        views: tuple[View, ...],
+        canvas: Canvas,
+        normalization: Normalization,
+    ) -> Iterator[np.ndarray]:
+        """The inputs that `rows`, [views, images], asks for. Few views are made at a time."""
+        count = _views_at_once(rows.shape[1], views, canvas)
+        wanted = np.flatnonzero(rows.any(1)).astype(np.int32)
+        compiled = self._compiled(views, canvas, normalization)
+        for own in np.split(wanted, range(count, len(wanted), count)):
+            positions = tf.constant(np.resize(own, count))
+            images = np.asarray(compiled(batch["inputs"], batch["index"], positions))
+            images = images[: rows[own].size]
+            yield images if rows[own].all() else images[rows[own].ravel()]
+
+    def needs_pieces(self, images: int, views: tuple[View, ...], canvas: Canvas) -> bool:
+        return _views_at_once(images, views, canvas) < len(views) and self._is_long(views)
+
     def _compile(
         self, views: tuple[View, ...], canvas: Canvas, normalization: Normalization
     ) -> Any:
-        def stacked(inputs: Sequence[tf.Tensor], index: tf.Tensor) -> tf.Tensor:
-            draws = Draws(self._seed, index)
-            images: dict[View, tf.Tensor] = {}
-            for one, tensor in zip(self._inputs, inputs, strict=True):
-                own = [view for view in views if input_for(view, canvas) == one]
-                steps = [render.split(view)[1] for view in own]
-                rendered = render.render(tensor, steps, one.canvas.frame, draws)
-                images.update(zip(own, rendered, strict=True))
-            return normalization(tf.concat([images[view] for view in views], 0))
+        steps = _device_steps(views)
+        places = [self._places[input_for(view, canvas)] for view in views]
+        frame = input_for(views[0], canvas).canvas.frame
 
-        return tf.function(stacked, jit_compile=self._jit, autograph=False)
+        def fused(inputs: Sequence[tf.Tensor], index: tf.Tensor) -> tf.Tensor:
+            draws = Draws(self._seed, index)
+            images: dict[int, tf.Tensor] = {}
+            for own in _grouped(range(len(views)), places.__getitem__):
+                rendered = render.render(
+                    inputs[places[own[0]]], [steps[i] for i in own], frame, draws
+                )
+                images.update(zip(own, rendered, strict=True))
+            return normalization(tf.concat([images[i] for i in range(len(views))], 0))
+
+        def looped(inputs: Sequence[tf.Tensor], index: tf.Tensor, positions: Any = None) -> Any:
+            program = Program(steps, frame, Draws(self._seed, index))
+            used, own = np.unique(places, return_inverse=True)
+            sources = tf.stack([inputs[place] for place in used])
+
+            def view(at: tf.Tensor) -> tf.Tensor:
+                source = tf.gather(sources, tf.gather(own, at)) if len(used) > 1 else sources[0]
+                return normalization(program(source, at))
+
+            images = render.mapped(view, tf.range(len(views)) if positions is None else positions)
+            return tf.reshape(images, [-1, *images.shape[2:]])
+
+        chosen = looped if render.is_long(steps) else fused
+        return tf.function(chosen, jit_compile=self._jit, autograph=False)
+
+
+def _device_steps(views: Sequence[View]) -> list[Steps]:
+    return [render.split(view)[1] for view in views]
+
+
+def _views_at_once(images: int, views: Sequence[View], canvas: Canvas) -> int:
+    values = images * math.prod(views[0].input_size(canvas.input_size)) * canvas.channels
+    return max(1, _MOST_VALUES // values)
 
 
 def by_size(views: Sequence[View], default: Size) -> list[tuple[View, ...]]:
-    sizes = dict.fromkeys(view.input_size(default) for view in views)
-    return [tuple(view for view in views if view.input_size(default) == size) for size in sizes]
+    return _grouped(views, lambda view: view.input_size(default))
+
+
+def _grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> list[tuple[Any, ...]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(map(tuple, groups.values()))
