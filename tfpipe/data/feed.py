@@ -16,7 +16,7 @@ import tensorflow as tf
 from tfpipe import files
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.decode import decode_in_graph, decode_with_pillow
-from tfpipe.data.host_views import Input
+from tfpipe.data.host_views import Input, prepare_all
 from tfpipe.data.source import NO_SUCH_FILE, Source, unreadable_because, untraced
 from tfpipe.errors import InputError, brief
 from tfpipe.host import cores
@@ -156,11 +156,8 @@ class Feed:
 
     def _with_host_views(self, element: Element) -> Element:
         draws = Draws(self.seed, element["index"][None])
-        inputs = tuple(
-            one.prepare(element["canvases"][self._canvases.index(one.canvas)], draws, self._report)
-            for one in self.inputs
-        )
-        return {**element, "inputs": inputs}
+        images = dict(zip(self._canvases, element["canvases"], strict=True))
+        return {**element, "inputs": prepare_all(self.inputs, images, draws, self._report)}
 
     def _report(self, function: str, index: int, error: Exception) -> None:
         image = self.source.name_of(index)

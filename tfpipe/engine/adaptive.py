@@ -58,12 +58,10 @@ class AdaptiveScorer(Scorer):
         super().__init__(step, devices, size)
 
     def _views(self, batch: Batch) -> list[list[tf.Tensor]]:
-        def viewed(view: Any) -> list[tf.Tensor]:
-            viewer = functools.cache(functools.partial(self.step.viewer, batch, (view,)))
-            return [viewer(one.canvas, one.normalization) for one in self.step.pipeline.models]
-
-        branches = [functools.partial(viewed, view) for view in self._order]
-        return [[one] for one in tf.nest.flatten(tf.switch_case(batch["stage"][0], branches))]
+        viewer = functools.cache(
+            functools.partial(self.step.viewer.at, batch["stage"][:1], batch, tuple(self._order))
+        )
+        return [[viewer(one.canvas, one.normalization)] for one in self.step.pipeline.models]
 
     def _finish(self, batch: Batch, outputs: list[list[tf.Tensor]]) -> _Stage:
         rest = {name: batch[name] for name in batch if name != "inputs"}

@@ -40,7 +40,7 @@ class Scorer:
 
     def __init__(self, step: Step, devices: Devices, size: int) -> None:
         self.step, self.devices, self.size = step, devices, size
-        self._stages = Stages(self._views, self._finish, step.pipeline)
+        self._stages = Stages(self._views, self._finish, step)
         self._stored: Sequence[StoredOutputs | None] = []
         self._compile()
 

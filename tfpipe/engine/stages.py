@@ -5,7 +5,7 @@ Between the stages the models get only the rows that matter, in calls that suit 
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,8 @@ import tensorflow as tf
 
 from tfpipe.data.feed import Batch
 from tfpipe.engine.devices import OnDevice, padded
-from tfpipe.engine.plan import Pipeline
 from tfpipe.engine.recall import StoredOutputs
-from tfpipe.engine.step import leading_place
+from tfpipe.engine.step import Step, leading_place
 from tfpipe.models.graph import traced_by_shape
 from tfpipe.models.runtime import Forward, Runtime, in_calls_of
 from tfpipe.views.steps import View
@@ -23,15 +22,15 @@ from tfpipe.views.steps import View
 # A batch's `wanted`, [images, models], may spare a model some views. Their outputs are zeros.
 NO_VIEW, LEADING_VIEW, ALL_VIEWS = range(3)
 ON_THE_HOST = ("wanted", "digest")  # Columns of a batch that no compiled function gets.
-Groups = Sequence[Sequence[Sequence[View]]]  # For each model and input size, its views.
+Groups = Sequence[Sequence[tuple[View, ...]]]  # For each model and input size, its views.
 
 
 class Stages:
     def __init__(
-        self, views: Callable[[Batch], Any], finish: Callable[[Batch, Any], Any], pipeline: Pipeline
+        self, views: Callable[[Batch], Any], finish: Callable[[Batch, Any], Any], step: Step
     ) -> None:
         self._functions = [tf.function(stage, autograph=False) for stage in (views, finish)]
-        self._models = pipeline.models
+        self._models, self._viewer = step.pipeline.models, step.viewer
         self._traced: dict[Any, Any] = {}
         self._tracing = threading.Lock()
 
@@ -58,6 +57,14 @@ class Stages:
         def viewed() -> Any:
             return self._stage(0, (size, pixels[0].dtype), {**columns, "inputs": tensors(pixels)})
 
+        def inputs_of(model: int, group: int, rows: np.ndarray) -> Iterable[np.ndarray]:
+            views, one = groups[model][group], self._models[model]
+            if self._viewer.needs_pieces(size, views, one.canvas):
+                own = {"index": columns["index"], "inputs": tensors(pixels)}
+                return self._viewer.in_pieces(rows, own, views, one.canvas, one.normalization)
+            images = np.asarray(viewed()[model][group])
+            return [images if rows.all() else images[rows.ravel()]]
+
         def outputs_of(model: int, group: int, views: Sequence[View]) -> tf.Tensor:
             rows = np.zeros((len(views), size), bool)
             needed, cache = rows[:, :count], stored[model] if "digest" in batch else None
@@ -69,8 +76,7 @@ class Stages:
                 cache.fill(views, batch, needed, outputs)
             passes[:] += needed.sum(0)
             if pixels and needed.any():
-                images = np.asarray(viewed()[model][group])
-                outputs = _computed(forwards[model], images, rows, outputs)
+                outputs = _computed(forwards[model], inputs_of(model, group, rows), rows, outputs)
                 if cache:
                     cache.add(views, batch, needed, outputs[:, :count])
             return tf.constant(outputs.reshape(-1, *outputs.shape[2:]))
@@ -95,13 +101,13 @@ class Stages:
 
 
 def _computed(
-    forward: Forward, images: np.ndarray, rows: np.ndarray, known: np.ndarray
+    forward: Forward, inputs: Iterable[np.ndarray], rows: np.ndarray, known: np.ndarray
 ) -> np.ndarray:
     """The outputs, [views, images, ...]: the model's for `rows`, and else the `known`."""
+    pieces = list(map(forward, inputs))
+    found = np.asarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces)
     if rows.all():
-        found = np.asarray(forward(images))
         return found.reshape(*rows.shape, *found.shape[1:])
-    found = forward(images[rows.ravel()])
     if found.shape[1:] != known.shape[2:]:  # A map, at another size than the first.
         known = np.zeros((*rows.shape, *found.shape[1:]), np.float32)
     known[rows] = found

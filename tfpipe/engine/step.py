@@ -146,10 +146,10 @@ class Step:
         """The views' values and weights, each [views, images, ...], in the policy's order."""
         groups = by_size(self._policy.views, model.canvas.input_size)
         aligned = [self._aligned(batch, model, *pair) for pair in zip(groups, outputs, strict=True)]
-        listed = [view for views in groups for view in views]
+        places = {view: at for at, view in enumerate(view for own in groups for view in own)}
 
         def in_order(parts: list[tf.Tensor]) -> tf.Tensor:
-            order = [listed.index(view) for view in self._policy.views]
+            order = [places[view] for view in self._policy.views]
             return parts[0] if len(parts) == 1 else tf.gather(tf.concat(parts, 0), order)
 
         values = in_order([values for values, _ in aligned])

@@ -156,7 +156,10 @@ def settle_outputs(pipeline: Pipeline, probe: Batch, note: Note = lambda text: N
     models, scoring = pipeline.models, pipeline.task.scoring
     if not scoring.has_probabilities or all(model.are_outputs_evident for model in models):
         return
-    for model, outputs in zip(models, first_outputs(plain_step(pipeline))(probe), strict=True):
+    step = plain_step(pipeline)
+    # A model takes an image's views in one call here, and a long policy's would not fit.
+    step.groups = [[views[:32] for views in own] for own in step.groups]
+    for model, outputs in zip(models, first_outputs(step)(probe), strict=True):
         is_in_range = all(np.min(one) >= 0 and np.max(one) <= 1.001 for one in outputs)
         if model.outputs == "probabilities" and not is_in_range:
             raise InputError(

@@ -104,15 +104,21 @@ class Augmenter:
         self._faults.append(InputError(f"The augmentation {function} failed: {brief(error)}"))
 
     def _views(self, plain: Any, changed: dict[int, Any], labels: Any, keys: Any) -> Pair:
-        frame, draws = self._model.canvas.frame, Draws(0, keys)
+        images = self._chosen(plain, changed, keys)
+        return self._model.normalization(images), tf.one_hot(labels, self._classes)
+
+    def _chosen(self, plain: Any, changed: dict[int, Any], keys: Any) -> tf.Tensor:
+        frame, draws, choice = self._model.canvas.frame, Draws(0, keys), self._choice(keys)
+        if len(self._steps) > render.MOST_VIEWS and not changed:
+            return render.one_each(plain, [steps for _, steps in self._steps], choice, frame, draws)
         views = [
             render.render(changed.get(position, plain), [steps], frame, draws)[0]
             for position, (_, steps) in enumerate(self._steps)
         ]
-        images, choice = views[0], self._choice(keys)[:, None, None, None]
+        images = views[0]
         for position, view in enumerate(views[1:], 1):
-            images = tf.where(choice == position, view, images)
-        return self._model.normalization(images), tf.one_hot(labels, self._classes)
+            images = tf.where(choice[:, None, None, None] == position, view, images)
+        return images
 
     def _mix(self, images: tf.Tensor, targets: tf.Tensor, keys: tf.Tensor) -> Pair:
         mixer: Any = self._mixer
