@@ -165,6 +165,38 @@ def reading(path: str) -> IO[bytes]:
     return io.BytesIO(read(path)) if is_remote(path) else open(path, "rb")
 
 
+def reading_in_parts(path: str) -> IO[bytes]:
+    """For a file that may not fit in memory, and is read here and there."""
+    return io.BufferedReader(_RemoteFile(path), 2**20) if is_remote(path) else open(path, "rb")
+
+
+class _RemoteFile(io.RawIOBase):
+    def __init__(self, path: str) -> None:
+        self._file, self._size, self._position = _gfile().GFile(path, "rb"), size(path), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := (0, self._position, self._size)[whence] + offset) < 0:
+            raise OSError("A place before the file's start")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        with _as_os_errors():
+            self._file.seek(self._position)
+            content = self._file.read(len(buffer))
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
+
+
 @contextlib.contextmanager
 def reading_text(path: str) -> Iterator[IO[str]]:
     try:

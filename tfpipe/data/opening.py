@@ -1,14 +1,16 @@
 """The table of sources: from what the user gave as data to its manifest."""
 
 import dataclasses
+import functools
 from typing import Protocol
 
 import numpy as np
 
 from tfpipe import demo, files
 from tfpipe.config.data import DataOptions
+from tfpipe.data import shards
 from tfpipe.data.source import OwnFiles, Request, Source
-from tfpipe.data.sources import arrays, folders, pack, records, stream, table
+from tfpipe.data.sources import arrays, folders, pack, parquet, records, stream, table, tars, zips
 from tfpipe.errors import InputError
 
 
@@ -19,7 +21,29 @@ class SourceModule(Protocol):
 
 
 # The first that takes the data opens it.
-SOURCES: tuple[SourceModule, ...] = (stream, arrays, pack, table, folders, records)
+SOURCES: tuple[SourceModule, ...] = (
+    stream,
+    arrays,
+    tars,
+    zips,
+    parquet,
+    pack,
+    table,
+    folders,
+    records,
+)
+
+_REFUSED = {
+    (".xlsx", ".xls", ".ods"): "save the table as CSV",
+    (".7z", ".rar"): "unpack it, or make it a zip",
+    (".arrow",): "save the data set with `to_parquet`",
+}
+
+
+class _Request(Request):
+    @functools.cached_property
+    def paths(self) -> list[str]:
+        return shards.matches(self.data, self.own_files)
 
 
 def open_source(
@@ -30,15 +54,15 @@ def open_source(
     all_columns: bool = False,
 ) -> Source:
     if options.data is None:
-        raise InputError("--data is missing: give class folders, a CSV, a pack or a TFRecord glob.")
+        raise InputError("--data is missing: give class folders, a table, an archive or shards.")
     if isinstance(options.data, str) and options.data == demo.ADDRESS:
         options = dataclasses.replace(options, data=demo.images())
-    request = Request(options, labelled, own_files, all_columns)
+    request = _Request(options, labelled, own_files, all_columns)
     if isinstance(options.data, str):
         _check_path(options.data, request.paths)
     source = next(kind for kind in SOURCES if kind.takes(request)).open_source(request)
     if options.group_by and not source.groups:
-        raise InputError("--group_by needs a CSV, a pack or TFRecords as --data.")
+        raise InputError("--group_by needs columns, as a table, a pack or shards have.")
     source.ignore_exif = options.ignore_exif
     return source
 
@@ -46,9 +70,9 @@ def open_source(
 def _check_path(data: str, matches: list[str]) -> None:
     if not matches:
         raise InputError(f"There is nothing at --data={data}.")
-    endings = (".xlsx", ".xls", ".ods", ".zip", ".tar", ".tar.gz", ".tgz")
-    if data.lower().endswith(endings) and not files.is_folder(data):
-        raise InputError(f"--data cannot be {data}: save a table as CSV, and unpack an archive.")
+    for endings, advice in _REFUSED.items():
+        if matches[0].lower().endswith(endings) and not files.is_folder(matches[0]):
+            raise InputError(f"--data cannot be {matches[0]}: {advice}.")
 
 
 def sample(count: int, size: int | None, classes: np.ndarray | None, seed: int) -> np.ndarray:

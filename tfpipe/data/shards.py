@@ -1,0 +1,110 @@
+"""Which files `--data` names: a path, a glob, a range, a folder of shards, or part of a zip."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from tfpipe import files
+from tfpipe.data.header import IMAGE_NAME
+from tfpipe.data.source import OwnFiles, Request
+from tfpipe.errors import InputError, check_utf8
+
+PARQUET, TAR, ZIP = (".parquet", ".parq"), (".tar",), (".zip",)
+COMPRESSED_TAR = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
+
+_DEPTH = 4  # As in a Hugging Face repository's data/CONFIG/SPLIT/0000.parquet.
+_RANGE = re.compile(r"\{([0-9]{1,9})\.\.([0-9]{1,9})\}")
+_ARCHIVE = re.compile(r"\.(zip|tar)(?=/)", re.IGNORECASE)
+# What ends a shard's name, as Hugging Face, WebDataset and Spark write it.
+_NUMBER = re.compile(
+    r"[0-9]+(?:-of-(?P<count>[0-9]+))?(?:-[0-9a-f-]{16,}(?:[.]c[0-9]+)?)?(?=(?:[.][a-z]+)+$)"
+)
+_SPLIT = re.compile(r"(?<![a-z])(train|test|val)(?:ing|id|idation)?(?![a-z])")
+
+
+def matches(data: str, own_files: OwnFiles) -> list[str]:
+    """A folder stands for its shards if it has some, and no images."""
+    if files.is_folder(data):
+        found = _in_folder(data, own_files)
+    else:
+        found = list(_in_range(data)) or files.glob(data) or _archive_around(data)
+    return list(map(check_utf8, found))
+
+
+def _in_folder(root: str, own_files: OwnFiles) -> list[str]:
+    found = []
+    for path in _walk(root, own_files, _DEPTH):
+        name = os.path.basename(path)
+        if IMAGE_NAME.fullmatch(name) or not ("." in name or name.isupper()):
+            return [root]
+        found.append(path)
+    # Beside tars, Parquet files only describe them.
+    return _of_kind(found, TAR + COMPRESSED_TAR) or _of_kind(found, PARQUET) or [root]
+
+
+def _walk(root: str, own_files: OwnFiles, depth: int) -> Iterator[str]:
+    try:
+        entries = files.entries(root)
+    except PermissionError:
+        raise InputError(f"You have no permission to read {root}.") from None
+    own = own_files(root, (name for name, _ in entries))
+    for name, is_folder in entries:
+        if name.startswith((".", "_")) or name in own:
+            continue
+        if not is_folder:
+            yield files.join(root, name)
+        elif depth > 1:
+            yield from _walk(files.join(root, name), own_files, depth - 1)
+
+
+def _in_range(pattern: str) -> Iterator[str]:
+    """Of `val-{000..099}.tar`."""
+    if not (braces := _RANGE.search(pattern)) or files.exists(pattern):
+        return
+    for number in range(int(braces[1]), int(braces[2]) + 1):
+        path = _RANGE.sub(str(number).zfill(len(braces[1])), pattern, count=1)
+        if not (found := list(_in_range(path)) or files.glob(path)):
+            raise InputError(f"There is no {path}, which --data names.")
+        yield from found
+
+
+def _archive_around(data: str) -> list[str]:
+    """Of `pets.zip/test`."""
+    starts = (data[: ending.end()] for ending in _ARCHIVE.finditer(data))
+    return [path for path in starts if files.exists(path) and not files.is_folder(path)]
+
+
+def _of_kind(paths: list[str], endings: tuple[str, ...]) -> list[str]:
+    return [path for path in paths if path.lower().endswith(endings)]
+
+
+def has(request: Request, endings: tuple[str, ...]) -> bool:
+    return any(not files.is_folder(path) for path in _of_kind(request.paths, endings))
+
+
+def choose(request: Request, endings: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The shards, and notes on them. A score is never of several splits, or of half a download."""
+    paths, is_folder = _of_kind(request.paths, endings), files.is_folder(request.data)
+    sets: dict[str, list[str]] = {}
+    for path in paths:
+        folder, name = os.path.split(path)
+        sets.setdefault(files.join(folder, _NUMBER.sub("*", name, count=1)), []).append(path)
+    root = os.path.join(folder_of(paths), "")
+    splits = {tuple(_SPLIT.findall(glob.removeprefix(root).lower())) for glob in sets}
+    if (is_folder and len(sets) > 1) or (request.labelled and len(splits) > 1):
+        choices = [f"--data='{glob}'" for glob in list(sets)[:8]] + ["..."] * (len(sets) > 8)
+        raise InputError(f"{request.data} holds several splits. Choose: {' or '.join(choices)}")
+    notes = []
+    for glob, own in sets.items():
+        number = _NUMBER.search(os.path.basename(own[0]))
+        if number and len(own) < int(number["count"] or 0):
+            notes.append(f"--data has {len(own)} of the {int(number['count'])} shards {glob}.")
+    if notes and is_folder:
+        raise InputError(f"{notes[0]} Fetch the others, or give that glob to score only these.")
+    return paths, notes
+
+
+def folder_of(paths: list[str]) -> str:
+    """The deepest that holds them all."""
+    # `commonpath` would drop a slash of "://".
+    return os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071
