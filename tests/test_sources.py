@@ -19,9 +19,9 @@ import tfpipe
 from tests import samples
 from tfpipe import files
 from tfpipe.config.data import DataOptions
-from tfpipe.data import archive
 from tfpipe.data.containers import Container
 from tfpipe.data.opening import open_source
+from tfpipe.data.sources import archive
 from tfpipe.data.tar_headers import members_of
 from tfpipe.errors import InputError
 

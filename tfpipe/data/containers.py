@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfpipe import files
 from tfpipe.data import shards
-from tfpipe.data.source import Content, Source, compact, stamp, unreadable_because
+from tfpipe.data.source import Content, Source, compact, stamp, unreadable_because, untraced
 from tfpipe.errors import InputError
 
 MOST_BYTES = 2**29
@@ -78,14 +78,23 @@ class ContainerSource(Source):
             yield one.index, _FAULT + one.fault.encode() if one.fault else one.image
 
     def read(self, indices: np.ndarray) -> tf.data.Dataset:
-        def chunks() -> Iterator[dict[str, np.ndarray]]:
-            remaining = self.items(indices)
-            while chunk := _next_chunk(remaining):
-                index, items = np.array(list(chunk), np.int32), list(chunk.values())
-                yield {"index": index, "item": np.array(items, object)}
+        """Not `from_generator`, which changes the allocator's settings for the whole process."""
+        remaining: Iterator[tuple[int, bytes]] = iter(())
 
-        spec = {"index": tf.TensorSpec([None], tf.int32), "item": tf.TensorSpec([None], tf.string)}
-        return tf.data.Dataset.from_generator(chunks, output_signature=spec).prefetch(2).unbatch()
+        def load(number: int) -> tuple[np.ndarray, np.ndarray]:
+            nonlocal remaining
+            remaining = remaining if number else self.items(indices)
+            chunk = _next_chunk(remaining)
+            return np.array(list(chunk), np.int32), np.array(list(chunk.values()), object)
+
+        def chunk_at(number: tf.Tensor) -> dict[str, tf.Tensor]:
+            index, items = tf.numpy_function(load, [number], [tf.int32, tf.string])
+            return {"index": tf.reshape(index, [-1]), "item": tf.reshape(items, [-1])}
+
+        # There is at most a chunk an image, and they are empty once the images run out.
+        chunks = tf.data.Dataset.range(len(indices)).map(untraced(chunk_at))
+        has_images = untraced(lambda chunk: tf.size(chunk["index"]) > 0)
+        return chunks.take_while(has_images).prefetch(2).unbatch()
 
     def content_on_host(self, item: bytes) -> bytes:
         if item.startswith(_FAULT):

@@ -8,8 +8,8 @@ import zlib
 from collections.abc import Iterator
 from typing import IO
 
-from tfpipe.data.archive import BROKEN_LINK, IN_TAR, SPARSE, Member, plain_name
 from tfpipe.data.containers import Container
+from tfpipe.data.sources.archive import BROKEN_LINK, IN_TAR, SPARSE, Member, plain_name
 from tfpipe.errors import InputError, check_utf8
 
 _BLOCK = 512

@@ -13,10 +13,10 @@ from typing import IO, Any
 import numpy as np
 
 from tfpipe.data import shards
-from tfpipe.data.archive import ABSENT, ArchiveSource, Member, open_folders, read_member
 from tfpipe.data.containers import Container, as_cell, distinct
 from tfpipe.data.header import IMAGE_NAME
 from tfpipe.data.source import ColumnBuilder, Request, Source, compact
+from tfpipe.data.sources.archive import ABSENT, ArchiveSource, Member, open_folders, read_member
 from tfpipe.data.tar_headers import members_of
 from tfpipe.errors import InputError, suggestion
 

@@ -6,9 +6,9 @@ import zipfile
 from collections.abc import Iterator
 
 from tfpipe.data import shards
-from tfpipe.data.archive import DEFLATED, STORED, Member, open_folders, plain_name
 from tfpipe.data.containers import Container
 from tfpipe.data.source import Request, Source
+from tfpipe.data.sources.archive import DEFLATED, STORED, Member, open_folders, plain_name
 from tfpipe.errors import InputError, recorded_warnings
 
 _KINDS = {zipfile.ZIP_STORED: STORED, zipfile.ZIP_DEFLATED: DEFLATED}
