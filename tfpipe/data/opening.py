@@ -24,10 +24,10 @@ class SourceModule(Protocol):
 SOURCES: tuple[SourceModule, ...] = (
     stream,
     arrays,
+    pack,
     tars,
     zips,
     parquet,
-    pack,
     table,
     folders,
     records,

@@ -93,7 +93,9 @@ def open_source(request: Request) -> Source:
     """Reads every column that it needs but the images'."""
     paths, notes = shards.choose(request, shards.PARQUET)
     containers, root = list(map(Container.at, paths)), shards.folder_of(paths)
-    names, counts, groups = [], [], []
+    names: list[np.ndarray] = []
+    counts: list[int] = []
+    groups: list[tuple[int, int]] = []
     for container in containers:
         with container.open() as file, opened(container, file) as reader:
             own = Layout.of(container.path, reader, request)

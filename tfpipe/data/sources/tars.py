@@ -154,9 +154,11 @@ def _webdataset(
     labels: dict[str, str] = {}  # The key of each column.
     groups: list[str] = []
     builders: dict[str, ColumnBuilder] = {}
-    ids, members, strays = [], [], []
+    ids: list[np.ndarray] = []
+    members, strays = [], []
     for container, listing in zip(containers, listings, strict=True):
-        names, images = [], []
+        names: list[str] = []
+        images = []
         with container.open() as file:
             for parts in _samples(listing):
                 sample = _Sample(container, file, parts)
