@@ -151,7 +151,7 @@ def _image_scores(
         "preprocessing": pipeline.model_at(number).describe(),
         "image_dir": source.root if source.file_of(0) else None,
     }
-    groups = {name: (column.values, column.codes[index]) for name, column in source.groups.items()}
+    groups = {name: (column.shown, column.codes[index]) for name, column in source.groups.items()}
     stamps = source.stamps if source.is_stream else source.stamps[index]
     return ImageScores(header, ids, pipeline.task.pairing.kept(rows), groups, stamps)
 

@@ -11,21 +11,23 @@ from tfpipe.errors import InputError
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataOptions(Options):
     data: Any = by_content(
-        None, "path", "Class folders, a table (path,label), or a glob of shards."
+        None,
+        "path",
+        "Class folders, also zipped; a table (path,label); or Parquet, tar or TFRecord shards.",
     )
     image_dir: str | None = by_content(
-        None, "path", "The folder that a CSV's paths are relative to. Default: the CSV's own."
+        None, "path", "The folder that a table's paths are relative to. Default: its own."
     )
     mask_dir: str | None = by_content(
         None, "path", "Segmentation: the folder of masks, which are named after their images."
     )
-    path_column: str | None = option(None, "text", "The CSV column of image paths.")
+    path_column: str | None = option(None, "text", "The column of image paths.")
     label_column: tuple[str, ...] = option(
-        (), "texts", "The CSV column of labels, or one column for each of the model's outputs."
+        (), "texts", "The column of labels, or one column for each of the model's outputs."
     )
-    group_by: tuple[str, ...] = option((), "texts", "CSV columns to break the metrics down by.")
-    image_key: str | None = option(None, "text", "The TFRecord feature with the image.")
-    label_key: str | None = option(None, "text", "The TFRecord feature with the label.")
+    group_by: tuple[str, ...] = option((), "texts", "Columns to break the metrics down by.")
+    image_key: str | None = option(None, "text", "In shards, the feature with the image.")
+    label_key: str | None = option(None, "text", "In shards, the feature with the label.")
     record_shape: tuple[int, ...] = option(
         (), "ints", "The shape of raw pixels, for TFRecords that do not give it.", least=1
     )

@@ -19,6 +19,11 @@ def as_cell(value: Any) -> str:
     return "" if plain is None else str(plain)
 
 
+def as_stored_cell(value: Any) -> str:
+    """From a shard. JSON can spell half a surrogate pair, which no file could hold."""
+    return as_cell(value).encode(errors="replace").decode().strip()
+
+
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()

@@ -34,6 +34,11 @@ class Column:
     from_folders: bool = False
     names: list[str] | None = None
 
+    @property
+    def shown(self) -> list[str]:
+        names = {str(number): name for number, name in enumerate(self.names or ())}
+        return [names.get(value, value) for value in self.values]
+
 
 class ColumnBuilder:
     def __init__(self) -> None:

@@ -1,5 +1,6 @@
 """Rows that each name an image file, from whatever kind of table, as a source."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -43,19 +44,38 @@ def source_of_rows(
         raise InputError(f"The name {error.object!a} is not UTF-8. Rename it.") from None
     if not len(ids):
         raise InputError(f"{header.table} has no rows.")
-    source = _located(request, header.table, ids, listed_in)
     columns = {at: builder.build() for at, builder in builders.items()}
-    if joined := run_lengths.joined_by_image(source.ids, [columns[at] for at in label_at.values()]):
-        columns |= zip(label_at.values(), joined, strict=True)
-    kept = _first_mentions(header.table, source, [columns[at] for at in label_at.values()], refusal)
+    labels = {name: columns[at] for name, at in label_at.items()}
+    return source_of_columns(
+        request,
+        header.table,
+        ids,
+        Candidates(labels, refusal) if refusal else labels,
+        {name: columns[at] for name, at in group_at.items()},
+        listed_in,
+    )
+
+
+def source_of_columns(
+    request: Request,
+    table: str,
+    ids: np.ndarray,
+    labels: dict[str, Column],
+    groups: dict[str, Column],
+    listed_in: str | None,
+) -> FileSource:
+    source = _located(request, table, ids, listed_in)
+    if joined := run_lengths.joined_by_image(source.ids, list(labels.values())):
+        labels.update(zip(list(labels), joined, strict=True))
+    kept = _first_mentions(table, source, list(labels.values()), getattr(labels, "refusal", ""))
     if repeats := len(source) - len(kept):
         source.ids, source.stamps = source.ids[kept], source.stamps[kept]
-        columns = {at: Column(column.values, column.codes[kept]) for at, column in columns.items()}
+        for columns in (labels, groups):
+            for name, column in columns.items():
+                columns[name] = dataclasses.replace(column, codes=column.codes[kept])
     if repeats and not joined:
-        source.notes.append(f"{repeats} repeated row(s) of {header.table} count once.")
-    labels = {name: columns[at] for name, at in label_at.items()}
-    source.labels = Candidates(labels, refusal) if refusal else labels or None
-    source.groups = {name: columns[at] for name, at in group_at.items()}
+        source.notes.append(f"{repeats} repeated row(s) of {table} count once.")
+    source.labels, source.groups = labels or None, groups
     return source
 
 

@@ -63,12 +63,12 @@ class Metrics(TaskPart, abc.ABC):
         """For each column, its groups' metrics, with the worst first."""
         found = {}
         for name, column in groups.items():
-            codes = column.codes[rows["index"]]
+            shown, codes = column.shown, column.codes[rows["index"]]
             order = np.argsort(codes, kind="stable")
             present, starts = np.unique(codes[order], return_index=True)
             entries: list[dict[str, Any]] = [
                 {
-                    "value": column.values[code],
+                    "value": shown[code],
                     "examples": len(members),
                     "metrics": self({key: rows[key][members] for key in rows}),
                 }
