@@ -5,6 +5,7 @@ The runs share one process, after one that is not timed, so "seconds" has no imp
 
 import argparse
 import csv
+import functools
 import io
 import json
 import statistics
@@ -16,11 +17,13 @@ import zipfile
 from pathlib import Path
 
 import keras
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow as tf
 from harness import resampled
+from PIL import Image
 
 import tfpipe
 
@@ -73,15 +76,45 @@ def parquet(rows, folder):
     return {"data": folder}
 
 
-def tfrecords(rows, folder):
+def tfrecords(rows, folder, compression="", are_raw=False):
     for number, own in shards(rows):
-        with tf.io.TFRecordWriter(str(folder / f"test-{number}.tfrecord")) as writer:
+        path = folder / f"set-test.tfrecord-{number:05}-of-{SHARDS:05}"
+        with tf.io.TFRecordWriter(str(path), compression) as writer:
             for path, _, label in own:
                 example = tf.train.Example()
-                example.features.feature["image"].bytes_list.value.append(path.read_bytes())
-                example.features.feature["label"].int64_list.value.append(label)
+                features, content = example.features.feature, path.read_bytes()
+                if are_raw:
+                    content = (image := pixels(path)).tobytes()
+                    features["shape"].int64_list.value.extend(image.shape)
+                features["image"].bytes_list.value.append(content)
+                features["label"].int64_list.value.append(label)
                 writer.write(example.SerializeToString())
-    return {"data": folder / "test-*"}
+    return {"data": folder / "set-test.*"}
+
+
+def tfds_folder(rows, folder):
+    (folder / "dataset_info.json").write_text("{}")
+    return tfrecords(rows, folder) | {"data": folder}
+
+
+def pixels(path):
+    return np.asarray(Image.open(path).convert("RGB"))
+
+
+def py_dataset(rows, folder):
+    class Batches(keras.utils.PyDataset):
+        def __len__(self):
+            return -(-len(rows) // 32)
+
+        def __getitem__(self, number):
+            paths, _, labels = zip(*rows[32 * number : 32 * number + 32], strict=True)
+            return np.stack(list(map(pixels, paths))), np.array(labels)
+
+    return {"data": Batches()}
+
+
+def lists(rows, folder):
+    return {"data": [(path, label) for path, _, label in rows]}
 
 
 def pack(rows, folder):
@@ -110,11 +143,17 @@ SOURCES = {
     "WebDataset": webdataset,
     "Parquet": parquet,
     "TFRecords": tfrecords,
+    "ZLIB records": functools.partial(tfrecords, compression="ZLIB"),
+    "raw records": functools.partial(tfrecords, are_raw=True),
+    "TFDS folder": tfds_folder,
     "pack": pack,
     "CSV": csv_file,
     "metadata.jsonl": metadata_jsonl,
     "DataFrame": data_frame,
+    "lists": lists,
+    "PyDataset": py_dataset,
 }
+OF_ONE_SIZE = ("raw records", "PyDataset")
 
 
 def timed(options, scratch):
@@ -169,7 +208,8 @@ def main():
         model = keras.Sequential([keras.Input((224, 224, 3)), *layers, keras.layers.Dense(outputs)])
         model.save(f"{scratch}/light.keras")
         options = {"model": f"{scratch}/light.keras", "normalize": "unit", "resize": "crop"}
-        compare("Photos on a model that costs next to nothing", photos, options, *common)
+        names = [name for name in arguments.sources if name not in OF_ONE_SIZE]
+        compare("Photos on a model that costs next to nothing", photos, options, names, *common[1:])
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ import tfpipe
 from tests import samples
 from tfpipe import files
 from tfpipe.config.data import DataOptions
+from tfpipe.data import labels
 from tfpipe.data.containers import Container
 from tfpipe.data.opening import open_source
 from tfpipe.data.sources import archive
@@ -319,7 +320,7 @@ def test_parquet_columns_are_never_guessed_between():
     with pytest.raises(InputError, match=r"--image_key\. It has: left, right"):
         opened("a.parquet")
     with pytest.raises(InputError, match=r"--label_column\. It has: fine, coarse"):
-        opened("a.parquet", image_key="right")
+        labels.classes(opened("a.parquet", image_key="right"), 4, None, 0)
     source = opened("a.parquet", path_column="right", label_column=("fine",))
     assert (contents(source), cells(source.labels["fine"])) == ([b"r"], ["3"])
 

@@ -66,12 +66,6 @@ class Header:
             raise InputError(self.which_labels)
         return found
 
-    def label_position(self, taken: Sequence[int]) -> int:
-        position, *others = self.label_positions(taken)
-        if others:
-            raise InputError(self.which_labels)
-        return position
-
     @property
     def which_labels(self) -> str:
         names = list(filter(None, self.names))
