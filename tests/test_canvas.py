@@ -7,6 +7,7 @@ from PIL import Image
 
 from tests.samples import noise
 from tfpipe.data.canvas import Canvas
+from tfpipe.data.orientation import Turn
 
 CANVAS = Canvas((24, 24), 3, "stretch", 1.0, "bicubic", True, None)
 SHAPES = [
@@ -79,3 +80,11 @@ def test_pre_crop_and_grey():
 def test_float_images_are_neither_rounded_nor_clipped():
     image = np.full((30, 40, 3), -0.3, np.float32)
     np.testing.assert_allclose(CANVAS.paint(tf.constant(image)), -0.3, atol=1e-6)
+
+
+@pytest.mark.parametrize("orientation", [3, 6, 8])
+def test_resizing_a_stored_image_equals_resizing_the_upright_one(orientation):
+    canvas, turn = dataclasses.replace(CANVAS, resize="crop"), Turn.of(orientation)
+    for image in map(photo, [(37, 53), (24, 24), (1300, 1201)]):
+        expected = canvas.paint(tf.constant(turn.apply(image)))
+        np.testing.assert_array_equal(canvas.paint(tf.constant(image), turn), expected)

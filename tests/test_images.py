@@ -1,4 +1,5 @@
 import io
+import os
 import struct
 import warnings
 import zlib
@@ -13,7 +14,8 @@ from PIL import Image, ImageOps
 import tfpipe
 from tests import samples
 from tfpipe.data import masks
-from tfpipe.data.decode import decode_in_graph, decode_with_pillow
+from tfpipe.data.decode import decode_in_graph
+from tfpipe.data.pixels import read_image
 from tfpipe.errors import InputError
 
 PIXELS = samples.noise(10, 14, 3)
@@ -48,7 +50,8 @@ def in_graph(content, ignore_exif=False):
 
 def decoded(content, ignore_exif=False):
     """Also checks that the graph agrees, if it takes the file."""
-    pixels = decode_with_pillow(content, ignore_exif=ignore_exif)
+    image = read_image(content, ignore_exif=ignore_exif)
+    pixels = image.turn.apply(image.values)
     if (fast := in_graph(content, ignore_exif)) is not None:
         np.testing.assert_array_equal(fast, pixels)
     return pixels
@@ -163,17 +166,6 @@ def test_palettes_and_single_bits():
     np.testing.assert_array_equal(decoded(encoded(bits, "PNG")), thrice((GREY > 127) * 255))
 
 
-@pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
-def test_16_bit_grey_is_scaled_and_not_clipped(kind):
-    image = Image.fromarray(GREY.astype(np.uint16) * 257)
-    np.testing.assert_array_equal(decoded(encoded(image, kind)), thrice(GREY))
-
-
-def test_16_bit_colour_is_scaled():
-    rows = b"".join(b"\0" + (row.astype(int) * 257).astype(">u2").tobytes() for row in PIXELS)
-    np.testing.assert_array_equal(decoded(raw_png(14, 10, 16, 2, rows)), PIXELS)
-
-
 JPEG, PNG = encoded(PICTURE, "JPEG"), encoded(PICTURE, "PNG")
 HUGE_JPEG = JPEG.replace(struct.pack(">BHH", 8, 10, 14), struct.pack(">BHH", 8, 14000, 14000))
 UNREADABLE = {
@@ -184,8 +176,9 @@ UNREADABLE = {
     "half-downloaded": (PNG[:200].ljust(len(PNG), b"\0"), "damaged"),
     "heic": (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(64), "HEIC"),
     "eps": (encoded(PICTURE, "EPS"), "not an image"),
-    "float": (encoded(Image.fromarray(GREY.astype(np.float32)), "TIFF"), "no fixed range"),
-    "int32": (encoded(Image.fromarray(GREY.astype(np.int32)), "TIFF"), "no fixed range"),
+    "nan": (encoded(Image.new("F", (4, 4), np.nan), "TIFF"), "NaN"),
+    "long": (encoded(Image.new("L", (10**6, 1)), "PNG"), "65,535 pixels"),
+    "high": (encoded(Image.new("L", (1, 65536)), "PNG"), "65,535 pixels"),
     "huge-png": (raw_png(13100, 13100, 8, 0, b""), "170,000,000 pixels"),
     "huger-png": (raw_png(10**6, 10**6, 8, 2, b""), "170,000,000 pixels"),
     "huge-jpeg": (HUGE_JPEG, "170,000,000 pixels"),
@@ -197,13 +190,13 @@ def test_both_decoders_refuse(name):
     content, reason = UNREADABLE[name]
     assert in_graph(content) is None
     with pytest.raises(ValueError, match=reason):
-        decode_with_pillow(content, ignore_exif=False)
+        read_image(content, ignore_exif=False)
 
 
 def test_threads_leave_the_warning_filters_alone():
     before = list(warnings.filters)
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda _: decode_with_pillow(PNG, ignore_exif=False), range(400)))
+        list(pool.map(lambda _: read_image(PNG, ignore_exif=False), range(400)))
     assert warnings.filters == before
 
 
@@ -224,15 +217,22 @@ def test_a_run_scores_or_lists_every_file(pets, tmp_path):
         Image.new("RGB", size, colour).save(folder / name, kind, lossless=True, quality=95)
     for name, (content, _) in UNREADABLE.items():
         (folder / f"{name}.jpg").write_bytes(content)
+    os.mkfifo(folder / "0-pipe.jpg")
+    drawing = Image.new("RGBA", (13, 9))
+    drawing.putpixel((4, 4), (0, 0, 0, 255))
+    drawing.save(folder / "drawing.jpg", "PNG")
+    Image.new("RGBA", (13, 9), (*colour, 255)).save(folder / "flat.png")
+    reasons = {name: reason for name, (_, reason) in UNREADABLE.items()}
+    reasons |= {"0-pipe": "a pipe", "drawing": "only in the alpha"}
     results = tfpipe.predict(**{**pets.options, "data": folder}, resize="crop", views="identity")
 
     expected = pets.probabilities(np.full((1, 9, 13, 3), colour)).max()
     confidences = {row["id"]: float(row["confidence"]) for row in samples.predictions(results)}
-    assert confidences == pytest.approx(dict.fromkeys(readable, expected), abs=0.01)
+    assert confidences == pytest.approx(dict.fromkeys([*readable, "flat.png"], expected), abs=0.01)
     listed = samples.read_csv(f"{results.output_dir}/unreadable.csv")
-    assert len(listed) == len(UNREADABLE)
+    assert len(listed) == len(reasons)
     for row in listed:
-        assert UNREADABLE[row["id"].removesuffix(".jpg")][1] in row["reason"]
+        assert reasons[row["id"].removesuffix(".jpg")] in row["reason"]
 
 
 @pytest.mark.parametrize("count", [12, 300])

@@ -9,7 +9,8 @@ from tfpipe import files
 from tfpipe.commands.serving import answer, serving_pipeline
 from tfpipe.config.commands import ExportOptions
 from tfpipe.data import exif
-from tfpipe.data.decode import decode_in_graph
+from tfpipe.data.decode import decode_in_graph, may_be_only_alpha
+from tfpipe.data.pixels import bands_for
 from tfpipe.engine.plan import Pipeline
 from tfpipe.engine.step import plain_step
 from tfpipe.engine.warmup import settle_outputs
@@ -42,6 +43,21 @@ def export(model: Any = None, data: Any = None, **keywords: Any) -> str:
     return path
 
 
+def _decoded(content: tf.Tensor) -> tf.Tensor:
+    """Fails with the reason on a PNG that `evaluate` would scale, or list as unreadable."""
+
+    def has_shape_in_alpha() -> tf.Tensor:
+        alpha = tf.io.decode_png(content, 4)[..., 3]
+        return tf.reduce_all(image == image[0, 0]) & tf.reduce_any(alpha != alpha[0, 0])
+
+    is_deep = tf.strings.regex_full_match(tf.strings.substr(content, 0, 25), r"\CPNG\C{20}\x10")
+    with tf.control_dependencies([tf.Assert(~is_deep, ["An export reads no 16-bit images."])]):
+        image = decode_in_graph(tf.identity(content), ignore_exif=True)
+    is_lost = tf.cond(may_be_only_alpha(content, image), has_shape_in_alpha, lambda: False)
+    with tf.control_dependencies([tf.Assert(~is_lost, ["The drawing is only in alpha."])]):
+        return tf.identity(image)
+
+
 def _module(pipeline: Pipeline, *, ignore_exif: bool) -> tf.Module:
     if any(one.host_steps for one in pipeline.inputs):
         raise InputError("A view that runs on the host cannot be exported. Make it a tf.function.")
@@ -49,6 +65,11 @@ def _module(pipeline: Pipeline, *, ignore_exif: bool) -> tf.Module:
         raise InputError(
             f"{model.name} runs on {model.runtime.name}, which a SavedModel cannot hold. "
             "tfpipe.Predictor can serve it."
+        )
+    if any(one.canvas.bit_depth or bands_for(one.canvas.channels) for one in pipeline.models):
+        raise InputError(
+            "An export reads 8-bit JPEG and PNG, as grey or RGB. tfpipe.Predictor can serve deeper "
+            "images, and other numbers of channels."
         )
     noise = np.random.default_rng(0)
     canvases = tuple(
@@ -58,7 +79,7 @@ def _module(pipeline: Pipeline, *, ignore_exif: bool) -> tf.Module:
     settle_outputs(pipeline, {"index": np.arange(4, dtype=np.int32), "inputs": canvases})
 
     def paint(content: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        image = decode_in_graph(content, ignore_exif=True)
+        image = _decoded(content)
         image = image if ignore_exif else exif.upright(image, content)
         return tuple(one.canvas.paint(image) for one in pipeline.inputs)
 

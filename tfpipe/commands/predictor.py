@@ -13,13 +13,17 @@ from tfpipe import files
 from tfpipe.commands.serving import answer, serving_pipeline
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.config.data import DataOptions
-from tfpipe.data.decode import as_rgb, decode_with_pillow
-from tfpipe.data.orientation import upright_image
+from tfpipe.data.depth import StoredImage, asked_white
+from tfpipe.data.feed import Feed
+from tfpipe.data.pixels import bands_for, checked, from_pillow, read_image
+from tfpipe.data.survey import Survey
 from tfpipe.engine.devices import find_devices, true_float32
-from tfpipe.engine.plan import Plan, open_data
+from tfpipe.engine.plan import Pipeline, Plan, open_data
 from tfpipe.engine.scorer import Scorer
 from tfpipe.engine.warmup import warm_up
 from tfpipe.errors import InputError, brief
+
+_NAME = "The image"
 
 
 class Predictor:
@@ -32,7 +36,9 @@ class Predictor:
     def __init__(self, model: Any, **options: Any) -> None:
         self._options = EvaluateOptions.of({"model": model, **options, "batch_size": 1})
         self._pipeline = serving_pipeline(self._options)
-        self._scorer: Scorer | None = None
+        self._bands = {bands_for(model.canvas.channels) for model in self._pipeline.models}
+        # 8-bit and deep images have a step each, so that no answer depends on the calls before it.
+        self._warmed: dict[bool, tuple[Feed, Scorer]] = {}
         self._warming = threading.Lock()
         self.runtime: str | None = None
         self.precision: str | None = None
@@ -44,13 +50,15 @@ class Predictor:
         Returns the columns of `predictions.csv`, and the merged `output`. Random views are those
         of the image at `index` in a data set.
         """
-        pixels = self._pixels(image)
+        images = {bands: self._read(image, bands) for bands in self._bands}
+        first = next(iter(images.values()))
         with self._warming:
-            if self._scorer is None:
-                self._scorer = self._warm(pixels)
-        batch = self._feed.single(pixels, index)
-        task, source = self._pipeline.task, self._feed.source
-        columns = answer(self._scorer.whole_result(source, batch))
+            if first.is_deep not in self._warmed:
+                self._warmed[first.is_deep] = self._warm(first)
+        feed, scorer = self._warmed[first.is_deep]
+        batch = feed.single(feed.painter.of_images(images, _NAME), index)
+        task, source = self._pipeline.task, feed.source
+        columns = answer(scorer.whole_result(source, batch))
         scores = task.scoring.on_host(columns, {"index": np.zeros(1, int)}, source, with_file=False)
         cells = {**task.presentation.predictions(scores), "disagreement": columns["disagreement"]}
         return {
@@ -58,27 +66,40 @@ class Predictor:
             "output": columns["output"][0],
         }
 
-    def _warm(self, pixels: np.ndarray) -> Scorer:
+    def _pipeline_for(self, image: StoredImage) -> Pipeline:
+        found, pipeline = Survey(has_deep=image.is_deep), self._pipeline
+        models = [model.for_images(found, pipeline.policy) for model in pipeline.models]
+        return dataclasses.replace(pipeline, models=models)
+
+    def _warm(self, image: StoredImage) -> tuple[Feed, Scorer]:
+        pipeline = self._pipeline_for(image)
+        depth = pipeline.models[0].canvas.bit_depth
+        pixels = image.turn.apply(image.scaled(depth, _NAME))
+        if image.is_deep and (white := asked_white(depth)):  # The feed scales an array by it.
+            pixels = pixels * np.float32(white / 255)
         source, run = open_data(DataOptions(data=pixels[None]), labelled=False), self._options.run
-        plan = Plan(self._pipeline, source, None, np.zeros(1, np.int32))
-        self._feed = plan.feed()
+        plan = Plan(pipeline, source, None, np.zeros(1, np.int32))
         devices = dataclasses.replace(find_devices(run.tpu, warnings.warn), is_for_latency=True)
         with true_float32():
             scorer, found = warm_up(plan, run, devices, lambda note: None)
         self.runtime, self.precision, self.devices = found.runtime, found.precision, found.devices
-        return scorer
+        return plan.feed(), scorer
 
-    def _pixels(self, image: Any) -> np.ndarray:
+    def _read(self, image: Any, bands: int | None) -> StoredImage:
         ignore_exif = self._options.data.ignore_exif
         try:
             if isinstance(image, Image.Image):
-                return as_rgb(image if ignore_exif else upright_image(image))
+                return from_pillow(image, bands, ignore_exif=ignore_exif)
             if isinstance(image, bytes | str | os.PathLike):
                 content = image if isinstance(image, bytes) else files.read(os.fspath(image))
-                return decode_with_pillow(content, ignore_exif=ignore_exif)
+                return read_image(content, bands, ignore_exif=ignore_exif)
             pixels = np.atleast_3d(image)
-            if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,)) or not pixels.size:
-                raise ValueError("an array must be uint8, of shape (height, width, 1 or 3)")
-            return pixels
+            has_depth = self._options.preprocessing.bit_depth and pixels.dtype.kind in "uif"
+            if not (pixels.dtype == np.uint8 or has_depth) or pixels.ndim != 3 or not pixels.size:
+                raise ValueError(
+                    "an array must be uint8, of shape (height, width, channels); "
+                    "other numbers need bit_depth"
+                )
+            return checked(StoredImage(pixels), bands)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read the image: {brief(error)}") from error

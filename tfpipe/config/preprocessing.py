@@ -8,6 +8,7 @@ from tfpipe.config.options import Options
 from tfpipe.errors import InputError
 
 MAX_SIDE = 8192
+RAW = "raw"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,18 @@ class PreprocessingOptions(Options):
         "text",
         "The pixel scale that the model expects: none (0-255), unit (0-1), signed (-1 to 1), "
         "imagenet, caffe, or MEAN/DEVIATION on the 0-1 scale, as 0.5,0.5,0.5/0.2,0.2,0.2.",
+    )
+    bit_depth: str | None = by_content(
+        None,
+        "text",
+        "The bits in use in 16-bit or float images that declare none: 12 makes 4095 white, and 1 "
+        "makes 1 white. raw gives the model their values as stored.",
+    )
+    channel_order: str | None = by_content(
+        None,
+        "text",
+        "The order that the model expects. bgr is for one that was trained on OpenCV's images.",
+        choices=("rgb", "bgr"),
     )
     resize: str | None = by_content(
         None,
@@ -40,6 +53,10 @@ class PreprocessingOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.bit_depth is not None:
+            if (depth := str(self.bit_depth).lower()) not in (RAW, *map(str, range(1, 33))):
+                raise InputError(f"--bit_depth is from 1 to 32, or {RAW}, not {self.bit_depth}.")
+            object.__setattr__(self, "bit_depth", depth)
         for name in ("image_size", "pre_crop"):
             if len(getattr(self, name)) > 2:
                 raise InputError(f"--{name} is one side, or HEIGHTxWIDTH.")

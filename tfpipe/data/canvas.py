@@ -3,9 +3,11 @@
 import dataclasses
 import math
 
+import numpy as np
 import tensorflow as tf
 
-from tfpipe.data.resample import Axis, as_dtype, resample
+from tfpipe.data.orientation import UPRIGHT, Turn
+from tfpipe.data.resample import Axis, as_dtype, resample, upright_size
 from tfpipe.views.colour import luma
 from tfpipe.views.geometry import Frame, Size
 
@@ -24,6 +26,16 @@ class Canvas:
     # Transformers rounds a centre crop's corner down, and torchvision to the nearest even pixel.
     rounds_down: bool = False
     border: tuple[int, ...] = (0,)  # The colour around an image with `resize` "border".
+    bit_depth: str | None = None  # See `depth.py`.
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of the canvases of image files."""
+        return np.dtype(np.float32 if self.bit_depth else np.uint8)
+
+    def held(self, painted: tf.Tensor) -> tf.Tensor:
+        """Beside deep images, 8-bit ones are floats too, with the values that they have alone."""
+        return tf.cast(painted, tf.float32) if self.bit_depth else painted
 
     @property
     def frame(self) -> Frame:
@@ -36,21 +48,25 @@ class Canvas:
     def shape(self) -> tuple[int, int, int]:
         return (*self.frame.canvas, self.channels)
 
-    def paint(self, image: tf.Tensor) -> tf.Tensor:
+    def paint(self, image: tf.Tensor, turn: Turn = UPRIGHT) -> tf.Tensor:
         """From [height, width, channels], in the same dtype."""
+        if self.pre_crop or self.resize in (None, "border"):  # Else resizing turns it for free.
+            image, turn = turn.apply(image, tf), UPRIGHT
         if self.pre_crop:
             image = _centre_crop(image, self.pre_crop, self.rounds_down)
         if image.shape[-1] == 3 and self.channels == 1:
             image = as_dtype(luma(tf.cast(image, tf.float32)), image.dtype)
         elif image.shape[-1] == 1 and self.channels == 3:
+            if self.resize in ("crop", "stretch"):  # A third of the work.
+                return tf.tile(dataclasses.replace(self, channels=1).fit(image, turn), [1, 1, 3])
             image = tf.tile(image, [1, 1, 3])
-        return self.fit(image) if self.resize else tf.ensure_shape(image, self.shape)
+        return self.fit(image, turn) if self.resize else tf.ensure_shape(image, self.shape)
 
-    def fit(self, image: tf.Tensor) -> tf.Tensor:
+    def fit(self, image: tf.Tensor, turn: Turn = UPRIGHT) -> tf.Tensor:
         if self.resize == "border":
             return tf.ensure_shape(self._bordered(image), self.shape)
-        fits = tf.reduce_all(tf.shape(image)[:2] == self.frame.canvas)
-        resized = tf.cond(fits, lambda: image, lambda: self._resized(image))
+        fits = tf.reduce_all(upright_size(image, turn) == self.frame.canvas)
+        resized = tf.cond(fits, lambda: turn.apply(image, tf), lambda: self._resized(image, turn))
         if self.rounds_down and any(self._shift):
             for axis, (side, shift) in enumerate(zip(self.frame.canvas, self._shift, strict=True)):
                 resized = tf.gather(resized, [0] * shift + [*range(side - shift)], axis=axis)
@@ -62,11 +78,11 @@ class Canvas:
         (top, left), (rows, columns) = self.frame.corner, self.frame.margin
         return top - rows // 2, left - columns // 2
 
-    def _resized(self, image: tf.Tensor) -> tf.Tensor:
+    def _resized(self, image: tf.Tensor, turn: Turn) -> tf.Tensor:
         frame = self.frame
         rows, columns = (Axis(side, 0, side) for side in frame.canvas)
         if self.resize == "crop":
-            source = tf.cast(tf.shape(image)[:2], tf.float64)
+            source = tf.cast(upright_size(image, turn), tf.float64)
             scale = tf.reduce_max(tf.constant(frame.canvas, tf.float64) / source)
             resized = tf.floor(source * scale + 1e-6)
             # Placed so that the window is torchvision's centre crop of the whole resized image.
@@ -75,7 +91,7 @@ class Canvas:
                 first = (resized - frame.window) // 2 - [side // 2 for side in frame.margin]
             rows, columns = (Axis(resized[i], first[i], frame.canvas[i]) for i in (0, 1))
         return resample(
-            image, rows, columns, interpolation=self.interpolation, antialias=self.antialias
+            image, rows, columns, turn, interpolation=self.interpolation, antialias=self.antialias
         )
 
     def _bordered(self, image: tf.Tensor) -> tf.Tensor:

@@ -1,22 +1,32 @@
-"""Encoded images to uint8 RGB, [height, width, 3]. Alpha is dropped, as in timm and Keras.
+"""The graph's decoder and Pillow's, and the limits on an image's size.
 
-Ordinary JPEG and PNG decode in the graph, to the same pixels as in Pillow. The graph's decoder
-fails on everything else, which then goes to Pillow.
+Ordinary JPEG and PNG decode in the graph, to the same uint8 RGB as in Pillow. The graph's decoder
+fails on everything else, which then goes to `pixels.py`.
 """
 
+import contextlib
 import functools
 import io
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from tfpipe.data.orientation import upright_image
 from tfpipe.errors import recorded_warnings
 
 MAX_PIXELS = 170_000_000
+MAX_IMAGE_SIDE = 65_535  # As in JPEG. Resizing costs a side times the model's, however thin.
 
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"mif1", b"msf1")
+
+
+def only_if(condition: Any, value: Any) -> Any:
+    """The value, or a failure. Unlike an assertion it logs nothing and needs no branch."""
+    import tensorflow as tf
+
+    shape = tf.concat([[tf.cast(condition, tf.int32)], tf.shape(value)], 0)
+    return tf.ensure_shape(tf.reshape(value, shape)[0], value.shape)
 
 
 def decode_in_graph(content: Any, *, ignore_exif: bool) -> Any:
@@ -26,24 +36,69 @@ def decode_in_graph(content: Any, *, ignore_exif: bool) -> Any:
 
     upright = True if ignore_exif else ~exif.may_be_turned(content)
 
-    def only_if(condition: tf.Tensor) -> tf.Tensor:
-        """The content, or a failure. Unlike an assertion it logs nothing and needs no branch."""
-        return tf.reshape(content, tf.ones([1], tf.int32) * tf.cast(condition, tf.int32))[0]
-
     def jpeg() -> tf.Tensor:
         height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(content, tf.int64))
         ordinary = (height * width <= MAX_PIXELS) & (channels < 4) & upright
         # `decode_image` would take the fast DCT, which differs from Pillow's.
-        return tf.io.decode_jpeg(only_if(ordinary), 3, dct_method="INTEGER_ACCURATE")
+        return tf.io.decode_jpeg(only_if(ordinary, content), 3, dct_method="INTEGER_ACCURATE")
 
     def png() -> tf.Tensor:
         header = tf.io.decode_raw(tf.strings.substr(content, 12, 16), tf.int32, little_endian=False)
         tag, width, height, kind = tf.unstack(tf.cast(header, tf.int64), 4)
         is_png = tag == int.from_bytes(b"IHDR")
-        ordinary = is_png & (height * width <= MAX_PIXELS) & (kind // 2**24 == 8) & upright
-        return tf.io.decode_png(only_if(ordinary), 3)
+        fits = (height * width <= MAX_PIXELS) & (tf.maximum(height, width) <= MAX_IMAGE_SIDE)
+        ordinary = is_png & fits & (kind // 2**24 == 8) & upright
+        return tf.io.decode_png(only_if(ordinary, content), 3)
 
     return tf.cond(tf.strings.substr(content, 0, 2) == b"\xff\xd8", jpeg, png)
+
+
+def may_be_only_alpha(content: Any, image: Any) -> Any:
+    """A quick look at what `decode_in_graph` gave. It errs only towards true."""
+    import tensorflow as tf
+
+    # A PNG with a palette or alpha. In RE2, \C is any byte.
+    has_alpha = tf.strings.regex_full_match(
+        tf.strings.substr(content, 0, 26), r"\CPNG\C{21}[\x03\x04\x06]"
+    )
+    step = tf.where(has_alpha, 3, MAX_IMAGE_SIDE)
+    return has_alpha & tf.reduce_all(image[::step, ::step] == image[0, 0])
+
+
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if max(height, width) > MAX_IMAGE_SIDE:
+        raise Unreadable(f"a side is longer than the limit of {MAX_IMAGE_SIDE:,} pixels")
+
+
+class Unreadable(ValueError):
+    """Its text is the reason why an image is not scored."""
+
+
+@contextlib.contextmanager
+def with_reason(content: bytes) -> Iterator[None]:
+    """Turns a decoder's failure on `content` into `Unreadable`."""
+    try:
+        yield
+    except Unreadable:
+        raise
+    except Image.DecompressionBombError:
+        raise Unreadable(f"more than the limit of {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        if content[8:12] in _HEIF_BRANDS:
+            raise Unreadable("HEIC images cannot be read; convert it to JPEG or PNG") from None
+        raise Unreadable("not an image of a known kind" if content else "empty file") from None
+    except Exception as error:  # Decoders raise many types on a damaged file.
+        raise Unreadable(f"damaged image: {error}") from None
+
+
+def open_header(content: bytes) -> Image.Image:
+    """An image that is within the limits, and not yet decoded."""
+    with with_reason(content):
+        image = _opened(content)
+        check_size(image.height, image.width)
+        return image
 
 
 def open_image(content: bytes, *, ignore_exif: bool, side: int | None = None) -> Image.Image:
@@ -51,23 +106,13 @@ def open_image(content: bytes, *, ignore_exif: bool, side: int | None = None) ->
 
     With `side`, a JPEG may be decoded at down to an eighth of its size, but no smaller than that.
     """
-    try:
-        image = _opened(content)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
+    image = open_header(content)
+    with with_reason(content):
         if image.format == "PNG":  # `load` skips the checksums, and would decode a zeroed tail.
             _opened(content).verify()
         if side:
             image.draft("RGB", (side, side))
         image.load()
-    except Image.DecompressionBombError:
-        raise ValueError(f"more than the limit of {MAX_PIXELS:,} pixels") from None
-    except UnidentifiedImageError:
-        if content[8:12] in _HEIF_BRANDS:
-            raise ValueError("HEIC images cannot be read; convert it to JPEG or PNG") from None
-        raise ValueError("not an image of a known kind" if content else "empty file") from None
-    except Exception as error:  # Pillow's plugins raise many types on a damaged file.
-        raise ValueError(f"damaged image: {error}") from None
     return image if ignore_exif else upright_image(image)
 
 
@@ -82,19 +127,3 @@ def _formats() -> list[str]:
     Image.preinit()  # The common ones come first.
     Image.init()
     return [name for name in Image.ID if name != "EPS"]
-
-
-def decode_with_pillow(content: bytes, *, ignore_exif: bool, side: int | None = None) -> np.ndarray:
-    return as_rgb(open_image(content, ignore_exif=ignore_exif, side=side))
-
-
-def as_rgb(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I") or image.mode == "F":
-        if not image.mode.startswith("I;16") and (image.mode, image.format) != ("I", "PPM"):
-            raise ValueError("signed and 32-bit pixels have no fixed range; pass them as arrays")
-        # `convert` would clip 16-bit grey to white. Pillow keeps the high byte of 16-bit colour.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if "transparency" in image.info:
-        image = image.copy()
-        del image.info["transparency"]
-    return np.asarray(image.convert("RGB"))

@@ -1,12 +1,15 @@
 """The input pipeline: from a source to batches of canvases, each with its image's index.
 
-Images take the first route that works: the cache, the graph's decoder, Pillow. A route drops what
-it cannot read, and the missing indices say which images those were.
+Images take the first route that works: the cache, the graph's decoder, the host's. A route drops
+what it cannot read, and the missing indices say which images those were.
 """
 
+import collections
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,9 +17,13 @@ import tensorflow as tf
 
 from tfpipe import files
 from tfpipe.data.canvas import Canvas
-from tfpipe.data.decode import decode_in_graph, decode_with_pillow
+from tfpipe.data.decode import decode_in_graph, may_be_only_alpha, only_if
+from tfpipe.data.depth import asked_white
 from tfpipe.data.host_views import Input
-from tfpipe.data.source import NO_SUCH_FILE, Source, unreadable_because, untraced
+from tfpipe.data.image_files import why_missing
+from tfpipe.data.painter import Painted, Painter, check_fit
+from tfpipe.data.pixels import bands_for
+from tfpipe.data.source import Source, unreadable_because, untraced
 from tfpipe.errors import InputError, brief
 from tfpipe.host import cores
 from tfpipe.views.draws import Draws
@@ -51,7 +58,7 @@ class Feed:
     def __post_init__(self) -> None:
         self._canvases = canvases_of(self.inputs)
         self._faults: list[InputError] = []
-        self._prepare = functools.cache(self._trace_single)
+        self.painter = Painter(self._canvases)
 
     def batches(self, indices: np.ndarray, size: int) -> Iterator[Batch]:
         """NumPy batches in no fixed order. The last of each route may be short."""
@@ -60,7 +67,7 @@ class Feed:
             return
         # A file that arrives now is in no fingerprint, so it waits for the next run.
         absent = self.source.missing(indices)
-        self.unreadable |= dict.fromkeys(absent.tolist(), NO_SUCH_FILE)
+        self.unreadable |= {at: why_missing(self.source.file_of(at)) for at in absent.tolist()}
         missing = np.zeros(len(self.source), bool)
         missing[indices], missing[absent] = True, False
         cached = self.cache.read(np.flatnonzero(missing)) if self.cache else None
@@ -69,8 +76,9 @@ class Feed:
             yield batch
         if self.cache and missing.any():
             self.cache.announce(int(missing.sum()))
-        for route in (self._from_graph, self._from_pillow):
-            for batch in self._run(route(np.flatnonzero(missing)), size) if missing.any() else ():
+        has_bands = any(bands_for(canvas.channels) for canvas in self._canvases)
+        for route in [self._from_host] if has_bands else [self._from_graph, self._from_host]:
+            for batch in route(np.flatnonzero(missing), size) if missing.any() else ():
                 missing[batch["index"]] = False
                 if self.cache:
                     self.cache.add(batch["index"], batch["canvases"])
@@ -80,25 +88,22 @@ class Feed:
         if lost := [index for index in np.flatnonzero(missing) if index not in self.unreadable]:
             raise InputError(f"The data ends before {self.source.ids[lost[0]]}: a file was cut.")
 
-    def single(self, image: np.ndarray, index: int) -> Batch:
-        """A batch of one decoded image, without the cost of starting a pipeline."""
-        self._faults += filter(None, (_misfit("The image", image.shape, c) for c in self._canvases))
-        if not self._faults:
-            inputs = self._prepare(image.shape[-1])(image, index)
+    def single(self, canvases: Painted, index: int) -> Batch:
+        """A batch of one image from `painter`, without the cost of starting a pipeline."""
+        element = self._element(index, canvases)
         if self._faults:
             faults, self._faults = self._faults, []
             raise faults[0]
-        return {
-            "index": np.array([index], np.int32),
-            "inputs": tuple(i.numpy()[None] for i in inputs),
-        }
+        return _stacked([{key: element[key] for key in ("index", "inputs")}])
 
-    def _trace_single(self, channels: int) -> Any:
-        def prepare(image: tf.Tensor, index: tf.Tensor) -> Any:
-            return self._with_host_views(self._painted({"index": index}, image))["inputs"]
-
-        specs = [tf.TensorSpec([None, None, channels], tf.uint8), tf.TensorSpec([], tf.int32)]
-        return tf.function(prepare, specs, autograph=False)
+    def _element(self, index: int, canvases: Painted) -> Element:
+        element: Element = {"index": np.int32(index), "canvases": canvases}
+        if not any(one.host_steps for one in self.inputs):
+            return {**element, "inputs": canvases}
+        tensors = tf.nest.map_structure(tf.constant, element)
+        specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, tensors)
+        inputs = self.painter.traced("views", self._with_host_views, specs)(tensors)["inputs"]
+        return {**element, "inputs": tuple(one.numpy() for one in inputs)}
 
     def _from_memory(self, indices: np.ndarray) -> tf.data.Dataset:
         elements = self.source.read(indices)
@@ -109,11 +114,11 @@ class Feed:
                     f"The images have shape {shape}, but the model takes {canvas.channels} "
                     "channel(s). Pass images with their channels last."
                 )
-            if shape.is_fully_defined() and (fault := _misfit("An image", shape, canvas)):
-                raise fault
+            if shape.is_fully_defined():
+                check_fit("An image", shape, canvas)
         return self._map(elements, lambda element: self._painted(element, element["item"]))
 
-    def _from_graph(self, indices: np.ndarray) -> tf.data.Dataset:
+    def _from_graph(self, indices: np.ndarray, size: int) -> Iterator[Batch]:
         elements, source = self.source.read(indices), self.source
         if source.is_remote:  # Far more reads than decodes must be in flight.
             read = untraced(lambda element: {**element, "item": source.content(element["item"])})
@@ -121,37 +126,44 @@ class Feed:
 
         def decode(element: Element) -> Element:
             content = element["item"] if source.is_remote else source.content(element["item"])
-            return self._painted(
-                element, decode_in_graph(content, ignore_exif=self.source.ignore_exif)
-            )
+            image = decode_in_graph(content, ignore_exif=source.ignore_exif)
+            index = only_if(~may_be_only_alpha(content, image), element["index"])
+            return self._painted({**element, "index": index}, image)
 
-        return self._map(elements, decode).ignore_errors()
+        return self._run(self._map(elements, decode).ignore_errors(), size)
 
-    def _from_pillow(self, indices: np.ndarray) -> tf.data.Dataset:
-        def decode(element: Element) -> Element:
-            arguments = [element["index"], element["item"]]
-            image = tf.numpy_function(self._decode_or_record, arguments, tf.uint8)
-            return {**element, "item": tf.ensure_shape(image, [None, None, 3])}
+    def _from_host(self, indices: np.ndarray, size: int) -> Iterator[Batch]:
+        """Each thread holds one whole image at a time, and only canvases wait for a batch."""
+        source, decoding = self.source, threading.Semaphore(cores())
 
-        decoded = self._map(self.source.read(indices), decode, reads=True)
-        readable = decoded.filter(untraced(lambda element: tf.size(element["item"]) > 0))
-        return self._map(readable, lambda element: self._painted(element, element["item"]))
+        def read(element: Element) -> Element | None:
+            index = int(element["index"])
+            try:
+                content = source.content_on_host(element["item"])
+                with decoding:
+                    name, as_stored = source.name_of(index), source.ignore_exif
+                    canvases = self.painter.of_file(content, name, ignore_exif=as_stored)
+            except InputError:
+                raise
+            except (OSError, ValueError) as error:
+                self.unreadable[index] = unreadable_because(error)
+                return None
+            return self._element(index, canvases)
 
-    def _decode_or_record(self, index: int, item: Any) -> np.ndarray:
-        try:
-            content = self.source.content_on_host(np.asarray(item, object).item())
-            image = decode_with_pillow(content, ignore_exif=self.source.ignore_exif)
-        except (OSError, ValueError) as error:
-            self.unreadable[int(index)] = unreadable_because(error)
-        else:
-            name = self.source.ids[index]
-            self._faults += filter(None, (_misfit(name, image.shape, c) for c in self._canvases))
-            return image
-        return np.zeros((0, 0, 3), np.uint8)
+        threads = max(cores(), files.REQUESTS_IN_FLIGHT // 4 * source.is_remote)
+        found = filter(None, _in_threads(read, self._iterate(source.read(indices)), threads))
+        while elements := list(itertools.islice(found, size)):
+            if self._faults:
+                raise self._faults[0]
+            yield _stacked(elements)
 
     def _painted(self, element: Element, image: tf.Tensor) -> Element:
+        def paint(canvas: Canvas) -> tf.Tensor:
+            white = image.dtype != tf.uint8 and asked_white(canvas.bit_depth)
+            return canvas.held(canvas.paint(image / (white / 255) if white else image))
+
         carried = {key: value for key, value in element.items() if key != "item"}
-        return {**carried, "canvases": tuple(canvas.paint(image) for canvas in self._canvases)}
+        return {**carried, "canvases": tuple(map(paint, self._canvases))}
 
     def _with_host_views(self, element: Element) -> Element:
         draws = Draws(self.seed, element["index"][None])
@@ -167,29 +179,24 @@ class Feed:
         fault.__cause__ = error
         self._faults.append(fault)
 
-    def _map(
-        self, elements: tf.data.Dataset, function: Callable[..., Any], *, reads: bool = False
-    ) -> tf.data.Dataset:
+    def _map(self, elements: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
         # A small image decodes faster than a thread wakes, so many are kept in flight.
         is_small = all(np.prod(canvas.frame.canvas) <= 64**2 for canvas in self._canvases)
         in_flight = cores() * (32 if is_small else 2)
-        if reads and self.source.is_remote:  # Fewer than in the graph: these hold whole images.
-            in_flight = max(in_flight, files.REQUESTS_IN_FLIGHT // 4)
         return elements.map(untraced(function), in_flight, deterministic=False)
 
     def _run(self, elements: tf.data.Dataset, size: int) -> Iterator[Batch]:
         if any(one.host_steps for one in self.inputs):
             elements = self._map(elements, self._with_host_views)
+        for batch in self._iterate(elements.batch(size).prefetch(4)):
+            yield {"inputs": batch["canvases"], **batch}
+
+    def _iterate(self, elements: tf.data.Dataset) -> Iterator[Element]:
         try:
-            for batch in (
-                elements.batch(size)
-                .prefetch(4)
-                .with_options(_options(self.source))
-                .as_numpy_iterator()
-            ):
+            for element in elements.with_options(_options(self.source)).as_numpy_iterator():
                 if self._faults:
                     break
-                yield {"inputs": batch["canvases"], **batch}
+                yield element
         except tf.errors.OpError as error:
             hint = "" if all(c.resize for c in self._canvases) else " Other sizes need --resize."
             self._faults.append(InputError(f"Cannot read the data: {brief(error)}{hint}"))
@@ -207,11 +214,19 @@ def _options(source: Source) -> tf.data.Options:
     return options
 
 
-def _misfit(name: str, shape: Sequence[int], canvas: Canvas) -> InputError | None:
-    height, width = np.minimum(list(shape[:2]), canvas.pre_crop or list(shape[:2]))
-    if canvas.resize or (height, width) == canvas.frame.canvas:
-        return None
-    return InputError(
-        f"{name} is {height}x{width}, but the model needs {canvas.shape[0]}x{canvas.shape[1]}. "
-        "Say how its training images were resized: --resize=crop or --resize=stretch."
-    )
+def _stacked(elements: list[Element]) -> Batch:
+    return dict(tf.nest.map_structure(lambda *parts: np.stack(parts), *elements))
+
+
+def _in_threads(function: Callable[[Any], Any], items: Iterable[Any], count: int) -> Iterator[Any]:
+    """Unlike `Executor.map`, it takes only a few items ahead."""
+    pool, pending = ThreadPoolExecutor(count), collections.deque[Any]()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 4 * count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe import files
-from tfpipe.data.source import Content, Source, in_chunks, stamp, unreadable_because
+from tfpipe.data.source import NO_SUCH_FILE, Content, Source, in_chunks, stamp, unreadable_because
 
-MISSING = 0  # The stamp of a file that is not there.
+MISSING = 0  # The stamp of a file that is not there, or whose reading may never end.
 _CHUNK = 1024
-_READ_AHEAD = 32
+_READ_AHEAD, _BYTES_AHEAD = 32, 2**25
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -36,14 +37,21 @@ class FileSource(Source):
 
     def contents(self, indices: np.ndarray) -> Iterator[Content]:
         def read(index: int) -> Content:
+            path = self.file_of(index)
+            if self.stamps[index] == MISSING:
+                return Content(index, b"", why_missing(path))
             try:
-                return Content(index, files.read(files.join(self.root, self.ids[index])))
+                return Content(index, files.read(path))
             except (OSError, ValueError) as error:
                 return Content(index, b"", unreadable_because(error))
 
+        left, count = indices, 8 if self.is_remote else 2
         with ThreadPoolExecutor(16) as pool:  # On a network, each read is mostly a wait.
-            for start in range(0, len(indices), _READ_AHEAD):
-                yield from pool.map(read, indices[start : start + _READ_AHEAD].tolist())
+            while len(left):
+                found, left = list(pool.map(read, left[:count].tolist())), left[count:]
+                largest = max(len(one.image) for one in found)
+                count = min(_BYTES_AHEAD // (largest + 1) + 1, _READ_AHEAD)
+                yield from found
 
     def missing(self, indices: np.ndarray) -> np.ndarray:
         return indices[self.stamps[indices] == MISSING]
@@ -66,10 +74,20 @@ class FileSource(Source):
         return (files.join(self.root, id_) for id_ in self.ids[which])
 
 
+def _is_special(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+def why_missing(path: str | None) -> str:
+    return "a pipe, socket or device, not a file" if path and _is_special(path) else NO_SUCH_FILE
+
+
 def file_stamps(root: str, ids: Sequence[str] | np.ndarray) -> np.ndarray:
     def stamp_of(id_: str) -> int:
-        version = files.version(files.join(root, id_))
-        return stamp(id_, version) if version else MISSING
+        version = files.version(path := files.join(root, id_))
+        # Pipes, sockets and devices have no size, so other files need no second look.
+        is_there = version and (version[0] or not _is_special(path))
+        return stamp(id_, version) if is_there else MISSING
 
     if not (len(ids) and files.is_remote(files.join(root, ids[0]))):
         return np.fromiter(map(stamp_of, ids), np.uint64, len(ids))

@@ -1,5 +1,9 @@
 """EXIF orientation, for Pillow. `exif.py` has it in TensorFlow operations."""
 
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
 from PIL import ExifTags, Image
 
 from tfpipe.errors import recorded_warnings
@@ -9,19 +13,40 @@ ORIENTATION_TAG = ExifTags.Base.Orientation.value
 TRANSPOSED, ROWS_REVERSED, COLUMNS_REVERSED = (5, 6, 7, 8), (3, 4, 7, 8), (2, 3, 6, 7)
 
 
-def upright_image(image: Image.Image) -> Image.Image:
-    """`ImageOps.exif_transpose` also rewrites the other tags, and fails on a camera's odd ones."""
+class Turn(NamedTuple):
+    """What makes stored pixels upright, in this order."""
+
+    transposes: bool = False
+    reverses_rows: bool = False
+    reverses_columns: bool = False
+
+    @classmethod
+    def of(cls, orientation: Any) -> "Turn":
+        return cls(*(orientation in one for one in (TRANSPOSED, ROWS_REVERSED, COLUMNS_REVERSED)))
+
+    def apply(self, pixels: Any, library: Any = np) -> Any:
+        """`library` is `tf` for a tensor."""
+        pixels = library.transpose(pixels, [1, 0, 2]) if self.transposes else pixels
+        pixels = pixels[::-1] if self.reverses_rows else pixels
+        return pixels[:, ::-1] if self.reverses_columns else pixels
+
+
+UPRIGHT = Turn()
+
+
+def turn_of(image: Image.Image) -> Turn:
     try:
         with recorded_warnings():
-            code = image.getexif().get(ORIENTATION_TAG)
+            return Turn.of(image.getexif().get(ORIENTATION_TAG))
     except Exception:  # Damaged metadata leaves the pixels good.
-        return image
-    turned = image
-    for codes, turn in (
-        (TRANSPOSED, Image.Transpose.TRANSPOSE),
-        (ROWS_REVERSED, Image.Transpose.FLIP_TOP_BOTTOM),
-        (COLUMNS_REVERSED, Image.Transpose.FLIP_LEFT_RIGHT),
-    ):
-        turned = turned.transpose(turn) if code in codes else turned
+        return UPRIGHT
+
+
+def upright_image(image: Image.Image) -> Image.Image:
+    """`ImageOps.exif_transpose` also rewrites the other tags, and fails on a camera's odd ones."""
+    turned, ways = image, Image.Transpose
+    steps = ways.TRANSPOSE, ways.FLIP_TOP_BOTTOM, ways.FLIP_LEFT_RIGHT
+    for step in itertools.compress(steps, turn_of(image)):
+        turned = turned.transpose(step)
     turned.format = image.format
     return turned

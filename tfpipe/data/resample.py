@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.data.orientation import UPRIGHT, Turn
+
 # Output rows in one product. Fewer waste the matrix kernel, and more multiply mostly zeros.
 _BLOCK = 16
-# Values above which blocks take turns, so that no float copy of the whole image is made.
+# Values above which strips take turns, so that no float copy of the whole image is made.
 _LARGE = 2**22
 
 
@@ -41,41 +43,72 @@ class Axis(NamedTuple):
     kept: int
 
 
+def upright_size(image: tf.Tensor, turn: Turn) -> tf.Tensor:
+    size = tf.shape(image)[:2]
+    return size[::-1] if turn.transposes else size
+
+
 def resample(
-    image: tf.Tensor, rows: Axis, columns: Axis, *, interpolation: str, antialias: bool
+    image: tf.Tensor,
+    rows: Axis,
+    columns: Axis,
+    turn: Turn = UPRIGHT,
+    *,
+    interpolation: str,
+    antialias: bool,
 ) -> tf.Tensor:
-    """[height, width, channels] to [rows.kept, columns.kept, channels], in the same dtype."""
+    """[height, width, channels] to [rows.kept, columns.kept, channels], in the same dtype.
+
+    The result is that of the turned image, which is never made: its lines are read where they are.
+    """
     channels = image.shape[-1]
-    height, width = tf.unstack(tf.shape(image)[:2])
+    height, width = tf.unstack(upright_size(image, turn))
     if interpolation == "nearest":
-        image = tf.gather(image, _nearest(height, rows))
+        image = tf.gather(turn.apply(image, tf), _nearest(height, rows))
         return tf.gather(image, _nearest(width, columns), axis=1)
     row_at, row_weights = _band(height, rows, interpolation, antialias)
     column_at, column_weights = _band(width, columns, interpolation, antialias)
-    top, bottom = row_at[0, 0], row_at[-1, -1] + 1
-    left, right = column_at[0, 0], column_at[-1, -1] + 1
-    lines = tf.reshape(image, [height, -1])[top:bottom, left * channels : right * channels]
-    # Transposes of two axes are several times faster than those of three.
-    lines = tf.reshape(tf.transpose(lines), [right - left, -1])
+    row_at = height - 1 - row_at if turn.reverses_rows else row_at
+    column_at = width - 1 - column_at if turn.reverses_columns else column_at
+    top, bottom = tf.reduce_min(row_at), tf.reduce_max(row_at) + 1
+    left, right = tf.reduce_min(column_at), tf.reduce_max(column_at) + 1
+    if turn.transposes:
+        lines = tf.reshape(image, [width, -1])[left:right, top * channels : bottom * channels]
+    else:
+        lines = tf.reshape(image, [height, -1])[top:bottom, left * channels : right * channels]
+        # Transposes of two axes are several times faster than those of three.
+        lines = tf.reshape(tf.transpose(lines), [right - left, -1])
     # Pillow resizes the width first, and rounds in between. Another way changes 1% of answers.
     lines = _weighed(
         lines, column_at - left, column_weights, image.dtype if antialias else tf.float32
-    )
-    lines = tf.transpose(tf.reshape(lines[: columns.kept], [-1, bottom - top]))
+    )[: columns.kept]
+    if turn.transposes:
+        lines = tf.transpose(tf.reshape(lines, [columns.kept, -1, channels]), [1, 0, 2])
+        lines = tf.reshape(lines, [bottom - top, -1])
+    else:
+        lines = tf.transpose(tf.reshape(lines, [-1, bottom - top]))
     lines = _weighed(lines, row_at - top, row_weights, image.dtype)
     return tf.reshape(lines[: rows.kept], [rows.kept, columns.kept, channels])
 
 
 def _weighed(lines: tf.Tensor, at: tf.Tensor, weights: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    def block(band: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        return as_dtype(tf.matmul(band[1], tf.cast(tf.gather(lines, band[0]), tf.float32)), dtype)
+    count, length = weights.shape[0] * _BLOCK, tf.shape(lines)[1]
+    step = tf.maximum(_LARGE // tf.maximum(tf.size(at), count), 1)
 
-    blocks = tf.cond(
-        tf.size(lines) < _LARGE,
-        lambda: block((at, weights)),
-        lambda: tf.map_fn(block, (at, weights), parallel_iterations=1, fn_output_signature=dtype),
-    )
-    return tf.reshape(blocks, [-1, tf.shape(lines)[1]])
+    def weighed(strip: tf.Tensor) -> tf.Tensor:
+        blocks = tf.matmul(weights, tf.cast(tf.gather(strip, at), tf.float32))
+        return tf.reshape(as_dtype(blocks, dtype), [count, -1])
+
+    def in_strips() -> tf.Tensor:
+        def add(n: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            return n + 1, done.write(n, tf.transpose(weighed(lines[:, n * step : (n + 1) * step])))
+
+        strips = (length + step - 1) // step
+        start = 0, tf.TensorArray(dtype, strips, infer_shape=False, element_shape=[None, count])
+        _, done = tf.while_loop(lambda n, _: n < strips, add, start, parallel_iterations=1)
+        return tf.transpose(done.concat())
+
+    return tf.cond(length <= step, lambda: weighed(lines), in_strips)
 
 
 def as_dtype(pixels: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -104,7 +137,7 @@ def _band(
     stretch = tf.maximum(scale, 1.0) if antialias else 1.0
     outputs = np.minimum(np.arange(_padded(axis.kept)), axis.kept - 1).reshape(-1, _BLOCK, 1)
     centres = ((outputs + 0.5).astype(np.float32) + tf.cast(axis.first, tf.float32)) * scale - 0.5
-    span = tf.math.ceil(2 * radius * stretch + (_BLOCK - 1) * scale)
+    span = tf.minimum(tf.math.ceil(2 * radius * stretch + (_BLOCK - 1) * scale), end)
     lines = tf.maximum(tf.floor(centres[:, :1] - radius * stretch) + 1, 0.0) + tf.range(span)
     distance = tf.abs(lines - centres) / stretch
     weights = tf.where((distance < radius) & (lines < end), weigh(distance), 0.0)

@@ -5,10 +5,12 @@ import functools
 from typing import Any
 
 from tfpipe.config.layers import ModelOptions
-from tfpipe.config.preprocessing import PreprocessingOptions
+from tfpipe.config.preprocessing import RAW, PreprocessingOptions
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.host_views import Input
 from tfpipe.data.source import Source
+from tfpipe.data.survey import Survey, survey
+from tfpipe.engine.depth_choice import check_raw, depth_for, note_on, scaled_depth
 from tfpipe.errors import InputError
 from tfpipe.models.conversion import CONVERTERS
 from tfpipe.models.endings import AFTER_A_SOFTMAX
@@ -50,8 +52,16 @@ class PreparedModel:
             **dataclasses.asdict(self.canvas),
             "canvas_size": self.canvas.frame.canvas,
             "normalize": self.normalization.name,
+            "channel_order": "bgr" if self.normalization.bgr else "rgb",
             "outputs": self.outputs,
         }
+
+    def for_images(self, found: Survey, policy: Policy) -> "PreparedModel":
+        """With the depth that suits them, unless it has one."""
+        depth = self.canvas.bit_depth or depth_for(found, self.runtime, self.normalization)
+        if depth == RAW:
+            check_raw(self.normalization, policy)
+        return dataclasses.replace(self, canvas=dataclasses.replace(self.canvas, bit_depth=depth))
 
 
 def input_for(view: View, canvas: Canvas) -> Input:
@@ -90,7 +100,9 @@ def _with_channels(model: Model, source: Source | None) -> list[Model]:
     if len(model.shape) != 4 or model.shape[axis]:
         return [model]
     own = None if source is None or source.is_encoded else source.image_spec.shape[-1]
-    counts = [model.preset["channels"]] if "channels" in model.preset else [own or 3, 3, 1]
+    bands = survey(source).bands  # Up to four, they may be a picture's with alpha.
+    tried = [own or (bands if bands > 4 else 3), 3, 1, bands]
+    counts = [model.preset["channels"]] if "channels" in model.preset else tried
     shapes = ((*model.shape[:axis], count, *model.shape[axis + 1 :]) for count in counts)
     return [dataclasses.replace(model, shape=shape) for shape in dict.fromkeys(shapes)]
 
@@ -104,10 +116,11 @@ def _prepared(
 ) -> PreparedModel:
     canvas = build_canvas(preprocessing, policy, model, source)
     from_files = source is None or source.is_encoded
-    if from_files and canvas.channels not in (1, 3):
+    # Opaque alpha would pass for a fourth band, such as infrared.
+    if from_files and source is not None and canvas.channels == 4 and survey(source).bands < 4:
         raise InputError(
-            f"{model.name} takes {canvas.channels} channels, but image files are read as RGB or "
-            "grey. Pass the images as arrays, from Python."
+            f"{model.name} takes 4 channels, but image files such as {source.name_of(0)} have "
+            "fewer. Give it RGBA images, or TIFF files of four bands."
         )
     sizes = dict.fromkeys(view.input_size(canvas.input_size) for view in policy.views)
     if any(model.image_shape[:2]) and (other := set(sizes) - {canvas.input_size}):
@@ -119,14 +132,25 @@ def _prepared(
         if outputs == "probabilities" != options.outputs:
             raise InputError(f"{model.name} ends in a softmax or sigmoid: drop --outputs=logits.")
         outputs = options.outputs
-    return PreparedModel(
-        model.name,
-        runtime,
-        canvas,
-        _normalization(runtime, preprocessing.normalize, from_files),
-        outputs,
-        options.runtime,
-    )
+    scale = _normalization(runtime, preprocessing.normalize, from_files)
+    scale = _in_order(scale, preprocessing.channel_order, model)
+    prepared = PreparedModel(model.name, runtime, canvas, scale, outputs, options.runtime)
+    prepared = prepared.for_images(survey(source), policy)
+    if (
+        source is not None
+        and not canvas.bit_depth
+        and (note := note_on(prepared.canvas.bit_depth, scale))
+    ):
+        source.notes += [note] * (note not in source.notes)
+    return prepared
+
+
+def _in_order(found: Normalization, order: str | None, model: Model) -> Normalization:
+    if order == "rgb" and found.bgr:
+        raise InputError(f"--normalize={found.name} gives BGR, so drop --channel_order=rgb.")
+    if order == "bgr" and (channels := model.image_shape[2]) not in (3, 4):
+        raise InputError(f"{model.name} takes {channels} channel(s), so it has no --channel_order.")
+    return dataclasses.replace(found, bgr=True) if order == "bgr" else found
 
 
 def build_canvas(
@@ -159,6 +183,7 @@ def build_canvas(
         pre_crop=(pre_crop[0], pre_crop[-1]) if pre_crop else None,
         rounds_down=own.get("rounds_down", False),
         border=own.get("border", (0,)),
+        bit_depth=options.bit_depth or (None if model else scaled_depth(survey(source))),
     )
     if not any(canvas.frame.margin) and any(p.step.name == "crop" for p in policy.steps):
         raise InputError(

@@ -133,7 +133,8 @@ def probe_of(plan: Plan, inputs: Sequence[Input] = (), count: int = 4) -> Batch:
 
 
 def _check_pixel_scale(pipeline: Pipeline, pixels: np.ndarray) -> None:
-    if pixel_scale.is_normalised(pixels) and any(m.normalization.divides for m in pipeline.models):
+    divides = any(m.normalization.divides and not m.canvas.bit_depth for m in pipeline.models)
+    if divides and pixel_scale.is_normalised(pixels):
         found = pixel_scale.extent(pixels)
         raise InputError(f"normalize starts from pixels of 0 to 255, but {found}. Use 'none'.")
     pixel_scale.check_colour_steps(pipeline.policy.steps, pixels)

@@ -8,6 +8,8 @@ import tensorflow as tf
 from tfpipe.models.graph import Graph, traced_by_shape
 from tfpipe.models.mixed import PRODUCTS
 
+DIVIDES_DEEP = "divides deep values"  # By 1023 or more, which no 8-bit image needs.
+
 
 def own_scaling(graph: Graph, shape: list[int]) -> str | None:
     """By what reaches its first product from flat images, however the scaling is written."""
@@ -27,5 +29,5 @@ def own_scaling(graph: Graph, shape: list[int]) -> str | None:
     if not span or not np.isclose(step * 255, span, rtol=0.1):
         return None
     if span < 255 * 0.02:
-        return "divides"
+        return DIVIDES_DEEP if span < 0.25 else "divides"
     return "centres" if np.isclose(span, 255) and np.median(black) < -50 else None

@@ -12,7 +12,7 @@ from tfpipe.errors import InputError, suggestion
 
 @dataclasses.dataclass(frozen=True)
 class Normalization:
-    """`pixels * scale + offset`, from 0-255, after reversing the channels if `bgr`."""
+    """`pixels * scale + offset`, from 0-255, after swapping red and blue if `bgr`."""
 
     scale: tuple[float, ...]
     offset: tuple[float, ...]
@@ -22,6 +22,10 @@ class Normalization:
     @property
     def changes_nothing(self) -> bool:
         return self == _NAMED["none"]
+
+    @property
+    def keeps_values(self) -> bool:
+        return dataclasses.replace(self, bgr=False).changes_nothing
 
     @property
     def divides(self) -> bool:
@@ -36,7 +40,10 @@ class Normalization:
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         if self.changes_nothing:
             return images
-        return (images[..., ::-1] if self.bgr else images) * self.scale + self.offset
+        if self.bgr:  # OpenCV keeps alpha last.
+            has_alpha = images.shape[-1] == 4
+            images = tf.gather(images, [2, 1, 0, 3], axis=-1) if has_alpha else images[..., ::-1]
+        return images * self.scale + self.offset
 
 
 def _standardising(mean: Sequence[float], deviation: Sequence[float], name: str) -> Normalization:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe import files
-from tfpipe.data.decode import decode_with_pillow
+from tfpipe.data.pixels import picture
 from tfpipe.report import comparison
 from tfpipe.report.page import (
     MOST_ROWS,
@@ -86,6 +86,5 @@ def _picture(runs: Sequence[SavedRun], places: np.ndarray) -> str | None:
         if path and os.path.isfile(path):
             with contextlib.suppress(OSError, ValueError):
                 content, as_stored = files.read(path), bool(header["options"].get("ignore_exif"))
-                pixels = decode_with_pillow(content, ignore_exif=as_stored, side=THUMBNAIL_SIDE)
-                return thumbnail(pixels)
+                return thumbnail(picture(content, ignore_exif=as_stored, side=THUMBNAIL_SIDE))
     return None

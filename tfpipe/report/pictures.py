@@ -14,9 +14,10 @@ from PIL import Image
 
 from tfpipe.data import masks
 from tfpipe.data.canvas import Canvas
-from tfpipe.data.decode import decode_with_pillow
+from tfpipe.data.depth import StoredImage, asked_white
 from tfpipe.data.feed import Batch
 from tfpipe.data.host_views import Input
+from tfpipe.data.pixels import bands_for, picture, read_image
 from tfpipe.data.source import Source
 from tfpipe.engine.prepared_model import input_for
 from tfpipe.engine.viewer import Viewer, by_size
@@ -41,7 +42,7 @@ def read_pictures(
     for content in source.contents(np.array(list(dict.fromkeys(indices)), np.int32)):
         with contextlib.suppress(ValueError):  # The file has changed since it was scored.
             found[content.index] = (
-                decode_with_pillow(content.image, ignore_exif=source.ignore_exif, side=side)
+                picture(content.image, ignore_exif=source.ignore_exif, side=side)
                 if source.is_encoded
                 else content.image
             )
@@ -74,13 +75,11 @@ def view_sheet(
 ) -> Gallery | None:
     """The views of the first of the images."""
     first = index[source.is_near(index)][:1].astype(np.int32)
-    # A crop in source pixels, or no resizing, needs the image at its own size.
-    side = THUMBNAIL_SIDE if canvas.resize and not canvas.pre_crop else None
-    if not views or not (found := read_pictures(source, first.tolist(), side)):
+    if not views or (found := _scaled_pixels(source, first, canvas)) is None:
         return None
     chosen = _quick_to_draw(views, canvas)
     inputs = list(dict.fromkeys(input_for(view, canvas) for view in chosen))
-    pixels, draws = tf.constant(found[first[0]]), Draws(seed, tf.constant(first))
+    pixels, draws = tf.constant(found), Draws(seed, tf.constant(first))
     prepared = (one.prepare(one.canvas.paint(pixels), draws, lambda *fault: None) for one in inputs)
     batch = {"index": first, "inputs": tuple(image.numpy()[None] for image in prepared)}
     drawn = view_images(batch, inputs, chosen, canvas, seed)
@@ -89,6 +88,23 @@ def view_sheet(
         [Picture(thumbnail(drawn[view][0]), [str(view)]) for view in chosen],
         f"{source.name_of(first[0])}, as the model gets it{share}",
     )
+
+
+def _scaled_pixels(source: Source, index: np.ndarray, canvas: Canvas) -> np.ndarray | None:
+    # A crop in source pixels, or no resizing, needs the image at its own size.
+    side = THUMBNAIL_SIDE if canvas.resize and not canvas.pre_crop else None
+    bands = bands_for(canvas.channels)
+    for content in source.contents(index):
+        if not (source.is_encoded or asked_white(canvas.bit_depth)):
+            return np.asarray(content.image)
+        with contextlib.suppress(ValueError):  # The file has changed since it was scored.
+            image = (
+                read_image(content.image, bands, ignore_exif=source.ignore_exif, side=side)
+                if source.is_encoded
+                else StoredImage(content.image)
+            )
+            return np.asarray(image.turn.apply(image.scaled(canvas.bit_depth, "")))
+    return None
 
 
 def _quick_to_draw(views: Sequence[View], canvas: Canvas) -> list[View]:

@@ -16,7 +16,8 @@ class CanvasCache:
     def __init__(self, cache: Cache, source: Source, canvases: Sequence[Canvas]) -> None:
         self._cache, self._source = cache, source
         self._shapes = [canvas.shape for canvas in canvases]
-        self._sizes = [math.prod(shape) for shape in self._shapes]
+        self._dtypes = [canvas.dtype for canvas in canvases]
+        self._sizes = [math.prod(canvas.shape) * canvas.dtype.itemsize for canvas in canvases]
         facts = source.root, list(canvases), source.ignore_exif
         self._shelf = Shelf(cache, "canvases", facts, sum(self._sizes))
 
@@ -41,7 +42,7 @@ class CanvasCache:
             parts = tf.split(element["item"], self._sizes)
             return {
                 "index": element["index"],
-                "canvases": tuple(map(tf.reshape, parts, self._shapes)),
+                "canvases": tuple(map(_restored, parts, self._shapes, self._dtypes)),
             }
 
         size = sum(self._sizes)
@@ -52,7 +53,14 @@ class CanvasCache:
     def add(self, index: np.ndarray, canvases: Sequence[np.ndarray]) -> None:
         # A file that was swapped after it was listed has other pixels than its stamp's.
         keys = np.where(self._source.is_unchanged(index), self._source.stamps[index], NO_KEY)
-        self._shelf.add(keys, np.concatenate([c.reshape(len(index), -1) for c in canvases], 1))
+        rows = [canvas.reshape(len(index), -1).view(np.uint8) for canvas in canvases]
+        self._shelf.add(keys, np.concatenate(rows, 1))
 
     def flush(self) -> None:
         self._shelf.flush()
+
+
+def _restored(octets: tf.Tensor, shape: tuple[int, ...], dtype: np.dtype) -> tf.Tensor:
+    if dtype == np.uint8:
+        return tf.reshape(octets, shape)
+    return tf.bitcast(tf.reshape(octets, [*shape, dtype.itemsize]), dtype)

@@ -8,7 +8,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.config.preprocessing import RAW
 from tfpipe.data.host_views import Input
+from tfpipe.engine.depth_choice import check_raw
 from tfpipe.engine.devices import with_xla_fallback
 from tfpipe.engine.prepared_model import PreparedModel
 from tfpipe.errors import InputError, brief
@@ -65,6 +67,8 @@ class Augmenter:
         name = self.augmentation.name
         if "crop" in names and not any(self._model.canvas.frame.margin):
             raise InputError(f"{name} needs a margin. Add one, such as --crop_fraction=0.875.")
+        if self._model.canvas.bit_depth == RAW:
+            check_raw(self._model.normalization, self.augmentation.policy)
         check_colour_steps(self.augmentation.policy.steps, canvases)
         zeros = np.zeros(len(canvases), np.int32)
         try:

@@ -73,7 +73,7 @@ def resizing(how: str, fraction: float, interpolation: str, notes: list[str]) ->
 
 def check_channels(name: str, channels: int) -> None:
     if channels not in (1, 3):
-        raise InputError(f"{name} takes {channels} channels, but images are read as grey or RGB.")
+        raise InputError(f"{name} takes {channels} channels, but its processor reads grey or RGB.")
 
 
 def finished(

@@ -34,7 +34,6 @@ def check(repository: Repository) -> None:
     # timm would make a new head.
     if classes and (asked := _arguments(config).get("num_classes", classes)) != classes:
         raise InputError(f"{repository.name} has weights for {classes} classes, not its {asked}.")
-    hub_model.check_channels(repository.name, _input_size(config)[0])
 
 
 def suits_keras(repository: Repository) -> bool:
