@@ -5,7 +5,7 @@ the resized image that is kept.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,8 +14,8 @@ from tfpipe.data.orientation import UPRIGHT, Turn
 
 # Output rows in one product. Fewer waste the matrix kernel, and more multiply mostly zeros.
 _BLOCK = 16
-# Values above which strips take turns, so that no float copy of the whole image is made.
-_LARGE = 2**22
+# Values above which parts take turns, so that no copy of the whole image is made.
+_LARGE = 2**21
 
 
 def _sinc(x: tf.Tensor) -> tf.Tensor:
@@ -72,43 +72,56 @@ def resample(
     column_at = width - 1 - column_at if turn.reverses_columns else column_at
     top, bottom = tf.reduce_min(row_at), tf.reduce_max(row_at) + 1
     left, right = tf.reduce_min(column_at), tf.reduce_max(column_at) + 1
-    if turn.transposes:
-        lines = tf.reshape(image, [width, -1])[left:right, top * channels : bottom * channels]
-    else:
-        lines = tf.reshape(image, [height, -1])[top:bottom, left * channels : right * channels]
-        # Transposes of two axes are several times faster than those of three.
-        lines = tf.reshape(tf.transpose(lines), [right - left, -1])
+    stored = tf.reshape(image, [width if turn.transposes else height, -1])
+    between = image.dtype if antialias else tf.float32
+
+    def narrowed(first: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
+        """Those rows at their new width."""
+        if turn.transposes:
+            lines = stored[left:right, first * channels : end * channels]
+        else:  # Transposes of two axes are several times faster than those of three.
+            lines = tf.transpose(stored[first:end, left * channels : right * channels])
+            lines = tf.reshape(lines, [right - left, -1])
+        lines = _weighed(lines, column_at - left, column_weights, between)[: columns.kept]
+        if turn.transposes:
+            lines = tf.transpose(tf.reshape(lines, [columns.kept, -1, channels]), [1, 0, 2])
+        else:
+            lines = tf.transpose(tf.reshape(lines, [-1, end - first]))
+        return tf.reshape(lines, [-1, columns.kept * channels])
+
+    def shortened(first: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
+        """Those blocks of the result."""
+        return _weighed(narrow, row_at[first:end] - top, row_weights[first:end], image.dtype)
+
     # Pillow resizes the width first, and rounds in between. Another way changes 1% of answers.
-    lines = _weighed(
-        lines, column_at - left, column_weights, image.dtype if antialias else tf.float32
-    )[: columns.kept]
-    if turn.transposes:
-        lines = tf.transpose(tf.reshape(lines, [columns.kept, -1, channels]), [1, 0, 2])
-        lines = tf.reshape(lines, [bottom - top, -1])
-    else:
-        lines = tf.transpose(tf.reshape(lines, [-1, bottom - top]))
-    lines = _weighed(lines, row_at - top, row_weights, image.dtype)
+    values_a_row = tf.maximum(tf.size(column_at), columns.kept) * channels
+    narrow = _in_parts(narrowed, top, bottom, values_a_row, between)
+    blocks, span = tf.unstack(tf.shape(row_at))
+    lines = _in_parts(shortened, 0, blocks, span * columns.kept * channels, image.dtype)
     return tf.reshape(lines[: rows.kept], [rows.kept, columns.kept, channels])
 
 
 def _weighed(lines: tf.Tensor, at: tf.Tensor, weights: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    count, length = weights.shape[0] * _BLOCK, tf.shape(lines)[1]
-    step = tf.maximum(_LARGE // tf.maximum(tf.size(at), count), 1)
+    blocks = tf.matmul(weights, tf.cast(tf.gather(lines, at), tf.float32))
+    return tf.reshape(as_dtype(blocks, dtype), [-1, tf.shape(lines)[1]])
 
-    def weighed(strip: tf.Tensor) -> tf.Tensor:
-        blocks = tf.matmul(weights, tf.cast(tf.gather(strip, at), tf.float32))
-        return tf.reshape(as_dtype(blocks, dtype), [count, -1])
 
-    def in_strips() -> tf.Tensor:
+def _in_parts(
+    make: Callable[[Any, Any], tf.Tensor], first: Any, end: Any, values_each: Any, dtype: tf.DType
+) -> tf.Tensor:
+    """`make(first, end)`, from parts of that range which are small enough."""
+    step = tf.maximum(_LARGE // values_each, 1)
+
+    def joined() -> tf.Tensor:
         def add(n: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            return n + 1, done.write(n, tf.transpose(weighed(lines[:, n * step : (n + 1) * step])))
+            start = first + n * step
+            return n + 1, done.write(n, make(start, tf.minimum(start + step, end)))
 
-        strips = (length + step - 1) // step
-        start = 0, tf.TensorArray(dtype, strips, infer_shape=False, element_shape=[None, count])
-        _, done = tf.while_loop(lambda n, _: n < strips, add, start, parallel_iterations=1)
-        return tf.transpose(done.concat())
+        count = (end - first + step - 1) // step
+        none = 0, tf.TensorArray(dtype, count, infer_shape=False)
+        return tf.while_loop(lambda n, _: n < count, add, none, parallel_iterations=1)[1].concat()
 
-    return tf.cond(length <= step, lambda: weighed(lines), in_strips)
+    return tf.cond(end - first <= step, lambda: make(first, end), joined)
 
 
 def as_dtype(pixels: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
