@@ -178,6 +178,12 @@ def test_rare_deep_and_turned_images_join_the_8_bit_ones():
     np.testing.assert_allclose(images[1], RGB12 * (255 / 4095), atol=0.501)
 
 
+def test_a_host_view_gets_deep_pixels():
+    written([png(RGB16)])
+    plan, _ = planned(means(3), normalize="unit", views=np.flipud)
+    np.testing.assert_allclose(fed(plan)[0], RGB16[::-1] / 257, atol=1e-4)
+
+
 def test_no_normalisation_leaves_values_as_stored_unless_the_model_takes_8_bits():
     written([png(GREY12)])
     np.testing.assert_array_equal(fed(planned(means(1), normalize="none")[0])[0], GREY12)

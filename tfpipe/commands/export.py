@@ -9,7 +9,7 @@ from tfpipe import files
 from tfpipe.commands.serving import answer, serving_pipeline
 from tfpipe.config.commands import ExportOptions
 from tfpipe.data import exif
-from tfpipe.data.decode import decode_in_graph, may_be_only_alpha
+from tfpipe.data.decode import decode_in_graph
 from tfpipe.data.pixels import bands_for
 from tfpipe.engine.plan import Pipeline
 from tfpipe.engine.step import plain_step
@@ -50,10 +50,12 @@ def _decoded(content: tf.Tensor) -> tf.Tensor:
         alpha = tf.io.decode_png(content, 4)[..., 3]
         return tf.reduce_all(image == image[0, 0]) & tf.reduce_any(alpha != alpha[0, 0])
 
-    is_deep = tf.strings.regex_full_match(tf.strings.substr(content, 0, 25), r"\CPNG\C{20}\x10")
+    header = tf.strings.substr(content, 0, 26)  # It ends with the depth and the type of colour.
+    is_deep = tf.strings.regex_full_match(header, r"\CPNG\C{20}\x10\C")
     with tf.control_dependencies([tf.Assert(~is_deep, ["An export reads no 16-bit images."])]):
         image = decode_in_graph(tf.identity(content), ignore_exif=True)
-    is_lost = tf.cond(may_be_only_alpha(content, image), has_shape_in_alpha, lambda: False)
+    may_have_alpha = tf.strings.regex_full_match(header, r"\CPNG\C{21}[\x03\x04\x06]")
+    is_lost = tf.cond(may_have_alpha, has_shape_in_alpha, lambda: False)
     with tf.control_dependencies([tf.Assert(~is_lost, ["The drawing is only in alpha."])]):
         return tf.identity(image)
 

@@ -21,26 +21,27 @@ MAX_IMAGE_SIDE = 65_535  # As in JPEG. Resizing costs a side times the model's, 
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"mif1", b"msf1")
 
 
-def only_if(condition: Any, value: Any) -> Any:
-    """The value, or a failure. Unlike an assertion it logs nothing and needs no branch."""
-    import tensorflow as tf
-
-    shape = tf.concat([[tf.cast(condition, tf.int32)], tf.shape(value)], 0)
-    return tf.ensure_shape(tf.reshape(value, shape)[0], value.shape)
-
-
-def decode_in_graph(content: Any, *, ignore_exif: bool) -> Any:
+def decode_in_graph(content: Any, *, ignore_exif: bool, takes_flat: bool = True) -> Any:
+    """Without `takes_flat`, it also fails on a PNG whose drawing may be only in its alpha."""
     import tensorflow as tf  # Late, since `compare` uses the rest of this module.
 
     from tfpipe.data import exif
 
     upright = True if ignore_exif else ~exif.may_be_turned(content)
 
+    def only_if(condition: tf.Tensor) -> tf.Tensor:
+        """The content, or a failure. Unlike an assertion it logs nothing and needs no branch."""
+        return tf.reshape(content, tf.ones([1], tf.int32) * tf.cast(condition, tf.int32))[0]
+
+    def unless_flat(image: tf.Tensor) -> tf.Tensor:
+        varies = tf.cast(tf.reduce_any(image[::3, ::3] != image[0, 0]), tf.int32)
+        return tf.ensure_shape(tf.reshape(image, tf.shape(image) * varies), image.shape)
+
     def jpeg() -> tf.Tensor:
         height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(content, tf.int64))
         ordinary = (height * width <= MAX_PIXELS) & (channels < 4) & upright
         # `decode_image` would take the fast DCT, which differs from Pillow's.
-        return tf.io.decode_jpeg(only_if(ordinary, content), 3, dct_method="INTEGER_ACCURATE")
+        return tf.io.decode_jpeg(only_if(ordinary), 3, dct_method="INTEGER_ACCURATE")
 
     def png() -> tf.Tensor:
         header = tf.io.decode_raw(tf.strings.substr(content, 12, 16), tf.int32, little_endian=False)
@@ -48,21 +49,13 @@ def decode_in_graph(content: Any, *, ignore_exif: bool) -> Any:
         is_png = tag == int.from_bytes(b"IHDR")
         fits = (height * width <= MAX_PIXELS) & (tf.maximum(height, width) <= MAX_IMAGE_SIDE)
         ordinary = is_png & fits & (kind // 2**24 == 8) & upright
-        return tf.io.decode_png(only_if(ordinary, content), 3)
+        image = tf.io.decode_png(only_if(ordinary), 3)
+        if takes_flat:
+            return image
+        has_palette_or_alpha = kind >= 8 * 2**24 + 3 * 2**16
+        return tf.cond(has_palette_or_alpha, lambda: unless_flat(image), lambda: image)
 
     return tf.cond(tf.strings.substr(content, 0, 2) == b"\xff\xd8", jpeg, png)
-
-
-def may_be_only_alpha(content: Any, image: Any) -> Any:
-    """A quick look at what `decode_in_graph` gave. It errs only towards true."""
-    import tensorflow as tf
-
-    # A PNG with a palette or alpha. In RE2, \C is any byte.
-    has_alpha = tf.strings.regex_full_match(
-        tf.strings.substr(content, 0, 26), r"\CPNG\C{21}[\x03\x04\x06]"
-    )
-    step = tf.where(has_alpha, 3, MAX_IMAGE_SIDE)
-    return has_alpha & tf.reduce_all(image[::step, ::step] == image[0, 0])
 
 
 def check_size(height: int, width: int) -> None:

@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from tfpipe import files
 from tfpipe.data.canvas import Canvas
-from tfpipe.data.decode import decode_in_graph, may_be_only_alpha, only_if
+from tfpipe.data.decode import decode_in_graph
 from tfpipe.data.depth import asked_white
 from tfpipe.data.host_views import Input
 from tfpipe.data.image_files import why_missing
@@ -100,9 +100,10 @@ class Feed:
         element: Element = {"index": np.int32(index), "canvases": canvases}
         if not any(one.host_steps for one in self.inputs):
             return {**element, "inputs": canvases}
-        tensors = tf.nest.map_structure(tf.constant, element)
-        specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, tensors)
-        inputs = self.painter.traced("views", self._with_host_views, specs)(tensors)["inputs"]
+        with tf.device("/CPU:0"):
+            tensors = tf.nest.map_structure(tf.constant, element)
+            specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, tensors)
+            inputs = self.painter.traced("views", self._with_host_views, specs)(tensors)["inputs"]
         return {**element, "inputs": tuple(one.numpy() for one in inputs)}
 
     def _from_memory(self, indices: np.ndarray) -> tf.data.Dataset:
@@ -126,9 +127,8 @@ class Feed:
 
         def decode(element: Element) -> Element:
             content = element["item"] if source.is_remote else source.content(element["item"])
-            image = decode_in_graph(content, ignore_exif=source.ignore_exif)
-            index = only_if(~may_be_only_alpha(content, image), element["index"])
-            return self._painted({**element, "index": index}, image)
+            image = decode_in_graph(content, ignore_exif=source.ignore_exif, takes_flat=False)
+            return self._painted(element, image)
 
         return self._run(self._map(elements, decode).ignore_errors(), size)
 

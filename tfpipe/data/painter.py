@@ -52,15 +52,17 @@ class Painter:
             image = decode_in_graph(encoded, ignore_exif=True)
             return [canvas.held(canvas.paint(image, turn)) for canvas in self._canvases]
 
-        trace = self.traced(turn, paint, tf.TensorSpec([], tf.string))
-        return tuple(one.numpy() for one in trace(tf.constant(content)))
+        with tf.device("/CPU:0"):
+            trace = self.traced(turn, paint, tf.TensorSpec([], tf.string))
+            return tuple(one.numpy() for one in trace(tf.constant(content)))
 
     def _paint(self, canvas: Canvas, image: StoredImage, name: str) -> np.ndarray:
         pixels, turn = image.scaled(canvas.bit_depth, name), image.turn
         if pixels.shape != canvas.shape or any(turn) or canvas.pre_crop or canvas.rounds_down:
             spec = tf.TensorSpec([None, None, pixels.shape[-1]], pixels.dtype)
-            trace = self.traced((canvas, turn, spec), lambda one: canvas.paint(one, turn), spec)
-            pixels = trace(tf.constant(pixels)).numpy()
+            with tf.device("/CPU:0"):
+                trace = self.traced((canvas, turn, spec), lambda one: canvas.paint(one, turn), spec)
+                pixels = trace(tf.constant(pixels)).numpy()
         if image.is_deep and not canvas.bit_depth:
             pixels = np.rint(pixels).clip(0, 255)
         elif image.is_deep and canvas.bit_depth != RAW and image.values.dtype.kind == "u":

@@ -133,7 +133,8 @@ def _deep_colours(content: bytes, bands: int | None) -> np.ndarray:
     import tensorflow as tf
 
     try:
-        return np.asarray(tf.io.decode_png(content, 4 if bands == 4 else 0, tf.uint16))
+        with tf.device("/CPU:0"):
+            return np.asarray(tf.io.decode_png(content, 4 if bands == 4 else 0, tf.uint16))
     except tf.errors.OpError:
         raise Unreadable("damaged image") from None
 
