@@ -75,7 +75,11 @@ def preprocessing_sentence(summary: dict[str, Any]) -> str:
         steps.append(f"no resize at {canvas}")
     if window != canvas:
         steps.append(f"input {window}")
+    if used.get("bit_depth"):
+        steps.append(f"bit depth {used['bit_depth']}")
     steps.append(f"normalize {used['normalize']}")
+    if used.get("channel_order") == "bgr":
+        steps.append("BGR")
     if used["outputs"]:
         steps.append(f"outputs are {used['outputs']}")
     return f"Preprocessing: {'; '.join(steps)}."

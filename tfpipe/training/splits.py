@@ -66,7 +66,8 @@ class Split:
     def hold(self, cache: Cache | None, reporter: Reporter) -> None:
         plan = self.plan
         inputs = list(dict.fromkeys([self._plain, *plan.pipeline.inputs]))
-        dtype = plan.source.image_spec.dtype.as_numpy_dtype
+        own = plan.source.image_spec.dtype.as_numpy_dtype
+        dtype = np.result_type(own, self._plain.canvas.dtype)
         held = {one: on_disk((len(plan.indices), *one.canvas.shape), dtype) for one in inputs}
         feed = plan.feed(cache, inputs)
         with reporter.progress(len(plan.indices), f"images of --{self.flag}") as advance:
