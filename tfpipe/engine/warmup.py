@@ -12,6 +12,7 @@ from tfpipe.data.feed import Batch
 from tfpipe.data.host_views import Input
 from tfpipe.engine.devices import MOST_VALUES, Devices, failure_kind, is_out_of_memory
 from tfpipe.engine.fast_path import FastPath
+from tfpipe.engine.map_scorer import MOST_MAP_VALUES
 from tfpipe.engine.plan import Pipeline, Plan
 from tfpipe.engine.precision import least_probe_count, probe_count
 from tfpipe.engine.recall import Recall
@@ -90,6 +91,8 @@ def _batch_size(plan: Plan, options: RunOptions, devices: Devices, note: Note) -
     views = 1 if options.adaptive else len(pipeline.policy.views)
     peak = pipeline.peak_values() if devices.kind != "CPU" else 1
     size = options.batch_size or devices.best_batch_size(pipeline.view_pixels, views, peak)
+    if devices.kind == "CPU" and pipeline.has_maps and not options.batch_size:
+        size = min(size, max(1, MOST_MAP_VALUES // (pipeline.map_values * views)))
     if not plan.source.is_stream:
         size = min(size, -(-len(plan.indices) // len(devices.names)))
     if not (most := MOST_VALUES // (peak * views)):
@@ -141,12 +144,24 @@ def _check_pixel_scale(pipeline: Pipeline, pixels: np.ndarray) -> None:
 
 
 def first_outputs(step: Step) -> Callable[[Batch], list[list[np.ndarray]]]:
-    """Each model's outputs for four images. They go one by one, as more may not fit a device."""
+    """Each model's outputs for four images, one by one. All of them may not fit in memory.
+
+    So of a long policy only some views are taken, and of a map some pixels.
+    """
+    has_maps = step.pipeline.has_maps
+    step.groups = [[views[: 1 if has_maps else 32] for views in own] for own in step.groups]
+
+    def kept(tensor: tf.Tensor) -> np.ndarray:
+        array = np.asarray(tensor)
+        pixels = array.reshape(len(array), -1, array.shape[-1])
+        return pixels[:, :: pixels.shape[1] // 4096 | 1].copy() if has_maps else array
 
     def outputs(probe: Batch) -> Any:
         probe = {name: probe[name] for name in ("index", "inputs")}
-        images = (take(probe, slice(at, at + 1)) for at in range(len(probe["index"][:4])))
-        found = [step.outputs(tf.nest.map_structure(tf.constant, image)) for image in images]
+        found = []
+        for at in range(len(probe["index"][:4])):
+            image = tf.nest.map_structure(tf.constant, take(probe, slice(at, at + 1)))
+            found.append(tf.nest.map_structure(kept, step.outputs(image)))
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *found)
 
     return outputs
@@ -157,10 +172,7 @@ def settle_outputs(pipeline: Pipeline, probe: Batch, note: Note = lambda text: N
     models, scoring = pipeline.models, pipeline.task.scoring
     if not scoring.has_probabilities or all(model.are_outputs_evident for model in models):
         return
-    step = plain_step(pipeline)
-    # A model takes an image's views in one call here, and a long policy's would not fit.
-    step.groups = [[views[:32] for views in own] for own in step.groups]
-    for model, outputs in zip(models, first_outputs(step)(probe), strict=True):
+    for model, outputs in zip(models, first_outputs(plain_step(pipeline))(probe), strict=True):
         is_in_range = all(np.min(one) >= 0 and np.max(one) <= 1.001 for one in outputs)
         if model.outputs == "probabilities" and not is_in_range:
             raise InputError(
