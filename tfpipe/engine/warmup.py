@@ -144,12 +144,11 @@ def _check_pixel_scale(pipeline: Pipeline, pixels: np.ndarray) -> None:
 
 
 def first_outputs(step: Step) -> Callable[[Batch], list[list[np.ndarray]]]:
-    """Each model's outputs for four images, one by one. All of them may not fit in memory.
+    """Each model's outputs for four images, one by one, and of a map only some pixels.
 
-    So of a long policy only some views are taken, and of a map some pixels.
+    All of them may not fit in memory.
     """
     has_maps = step.pipeline.has_maps
-    step.groups = [[views[: 1 if has_maps else 32] for views in own] for own in step.groups]
 
     def kept(tensor: tf.Tensor) -> np.ndarray:
         array = np.asarray(tensor)
@@ -172,7 +171,10 @@ def settle_outputs(pipeline: Pipeline, probe: Batch, note: Note = lambda text: N
     models, scoring = pipeline.models, pipeline.task.scoring
     if not scoring.has_probabilities or all(model.are_outputs_evident for model in models):
         return
-    for model, outputs in zip(models, first_outputs(plain_step(pipeline))(probe), strict=True):
+    # A model takes an image's views in one call here, and a long policy's would not fit.
+    step, most = plain_step(pipeline), 1 if pipeline.has_maps else 32
+    step.groups = [[views[:most] for views in own] for own in step.groups]
+    for model, outputs in zip(models, first_outputs(step)(probe), strict=True):
         is_in_range = all(np.min(one) >= 0 and np.max(one) <= 1.001 for one in outputs)
         if model.outputs == "probabilities" and not is_in_range:
             raise InputError(
