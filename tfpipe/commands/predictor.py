@@ -11,7 +11,7 @@ from PIL import Image
 
 from tfpipe import files
 from tfpipe.commands.serving import answer, serving_pipeline
-from tfpipe.config.commands import EvaluateOptions
+from tfpipe.config.commands import PredictOptions
 from tfpipe.config.data import DataOptions
 from tfpipe.data.depth import StoredImage, asked_white
 from tfpipe.data.feed import Feed
@@ -34,7 +34,7 @@ class Predictor:
     """
 
     def __init__(self, model: Any, **options: Any) -> None:
-        self._options = EvaluateOptions.of({"model": model, **options, "batch_size": 1})
+        self._options = PredictOptions.of({"model": model, **options, "batch_size": 1})
         self._pipeline = serving_pipeline(self._options)
         self._bands = {bands_for(model.canvas.channels) for model in self._pipeline.models}
         # 8-bit and deep images have a step each, so that no answer depends on the calls before it.
