@@ -19,7 +19,8 @@ import tfpipe
 from tests import samples
 from tfpipe import files
 from tfpipe.config.data import DataOptions
-from tfpipe.data import labels
+from tfpipe.config.tasks import MultilabelOptions
+from tfpipe.data import labels, multilabels
 from tfpipe.data.containers import Container
 from tfpipe.data.opening import open_source
 from tfpipe.data.sources import archive
@@ -369,3 +370,11 @@ def test_a_stray_archive_leaves_class_folders_as_they_are(pets):
     shutil.copytree(pets.folder, "d")
     write_tar("d/a.tar", {"0.jpg": b"", "0.cls": b"0"})
     assert opened("d").ids.tolist() == pets.ids
+
+
+def test_a_lone_column_of_flags_is_no_list_of_classes():
+    files.write("a.png", b"a")
+    files.write("t.csv", "path,Edema\na.png,0\n")
+    for data in ("t.csv", write_parquet("t.parquet", {"image": [b"a"], "Edema": [0]})):
+        with pytest.raises(InputError, match="'Edema' has only 0 and 1"):
+            multilabels.label_sets(opened(data), 3, None, MultilabelOptions())

@@ -1,5 +1,6 @@
 """Which of a table's columns hold the labels, and which output each stands for."""
 
+import re
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -12,6 +13,8 @@ from tfpipe.errors import InputError
 
 Columns = dict[str, Column]
 
+NAME_OF_LISTS = re.compile("label|class|tag|categor|target|column", re.IGNORECASE)
+
 
 class Candidates(dict[str, Column]):
     """Columns that nobody named as labels. `refusal` is the message if they do not settle."""
@@ -19,6 +22,12 @@ class Candidates(dict[str, Column]):
     def __init__(self, columns: Mapping[str, Column], refusal: str) -> None:
         super().__init__(columns)
         self.refusal = refusal
+
+
+def as_the_label(name: str, column: Column) -> Columns:
+    """A column of 0 and 1 keeps its name, which shows that it is one output's."""
+    is_one_output = any(column.values) and not NAME_OF_LISTS.search(name)
+    return (_with_flags({name: column}) if is_one_output else {}) or {"label": column}
 
 
 def only_column(source: Source) -> Column:

@@ -1,6 +1,5 @@
 """Any number of labels an image: lists of classes, vectors, or a column for each output."""
 
-import re
 from collections.abc import Callable
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from tfpipe.config.tasks import MultilabelOptions
 from tfpipe.data.class_names import Spellings, loose, whole_number
 from tfpipe.data.label_cells import Cells, as_number, is_bracketed
-from tfpipe.data.label_columns import flag_columns, has_several, note, only_column
+from tfpipe.data.label_columns import NAME_OF_LISTS, flag_columns, has_several, note, only_column
 from tfpipe.data.label_places import item_places, refuse_hidden
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
@@ -19,7 +18,6 @@ _NO_LABEL = (
     *("no finding", "no findings", "none", "no label", "no labels", "nothing", "normal"),
     *("healthy", "negative", "background", "empty", "no defect"),
 )
-_NAME_OF_LISTS = re.compile("label|class|tag|categor|target|column", re.IGNORECASE)
 _IF_CLASSES = " If the cells list class numbers, add --label_format=list."
 _MINUS_ONE = (
     "If -1 means unknown, add --uncertain_label=-1. If it means absent, and 0 is unknown or "
@@ -117,7 +115,7 @@ def _are_vectors(cells: Cells, outputs: int, known: Spellings, options: Multilab
         return not is_like_a_list
     if are_flags and lengths.max() == 1 and isinstance(cells.source.labels, dict):
         (name,) = cells.source.labels
-        if known.places(name) or not _NAME_OF_LISTS.search(name):
+        if known.places(name) or not NAME_OF_LISTS.search(name):
             raise InputError(
                 f"The column {name!r} has only 0 and 1, as for one output, but the model has "
                 f"{outputs}. Give --label_column a column for each.{_IF_CLASSES}"

@@ -15,7 +15,7 @@ from tfpipe.data.containers import (
     distinct,
     stamps_in,
 )
-from tfpipe.data.label_columns import Candidates
+from tfpipe.data.label_columns import Candidates, as_the_label
 from tfpipe.data.parquet_columns import Layout, leaf, opened, read_rows, row_groups
 from tfpipe.data.source import Column, ColumnBuilder, Content, Request, Source, compact
 from tfpipe.data.sources.rows import source_of_columns
@@ -105,6 +105,8 @@ def open_source(request: Request) -> Source:
     }
     ids = np.concatenate(names)
     labels = {name: columns[column] for name, column in layout.labels.items()}
+    if list(labels) == ["label"]:
+        labels = as_the_label(layout.labels["label"], labels["label"])
     labels = Candidates(labels, layout.refusal) if layout.refusal else labels
     grouping = {name: columns[column] for name, column in layout.groups.items()}
     if not layout.images:

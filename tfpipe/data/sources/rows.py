@@ -11,7 +11,7 @@ from tfpipe import files
 from tfpipe.data import image_paths, run_lengths
 from tfpipe.data.header import Header
 from tfpipe.data.image_files import FileSource, file_stamps
-from tfpipe.data.label_columns import Candidates
+from tfpipe.data.label_columns import Candidates, as_the_label
 from tfpipe.data.source import Column, ColumnBuilder, Request, compact
 from tfpipe.data.sources.folders import images_under
 from tfpipe.errors import InputError
@@ -46,6 +46,8 @@ def source_of_rows(
         raise InputError(f"{header.table} has no rows.")
     columns = {at: builder.build() for at, builder in builders.items()}
     labels = {name: columns[at] for name, at in label_at.items()}
+    if list(labels) == ["label"]:
+        labels = as_the_label(header.names[label_at["label"]], labels["label"])
     return source_of_columns(
         request,
         header.table,
