@@ -143,6 +143,7 @@ def test_the_whole_column_decides(cells, options, expected):
         (["[0, 1, 1]", "[]"], {}, r"1\.png .* needs 3 number"),
         (["[0.1, 0.9]", "[0.9, 0.1]"], {"outputs": 2}, "zeros and ones"),
         (["[0, 1, null]"], {}, "neither 0 nor 1"),
+        (['{"a": 1, "b": 0, "c": 0}'], {}, "is a mapping"),
         (columns(Edema=[0, 1]), {}, "'Edema' has only 0 and 1"),
         (["cat|dog", "clear"], {"class_names": NAMES}, "If 'clear' .* --no_label"),
         (["cat|normal", "normal"], {"class_names": NAMES}, "'normal', which is not in"),

@@ -1,5 +1,6 @@
 """Any number of labels an image: lists of classes, vectors, or a column for each output."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -18,6 +19,7 @@ _NO_LABEL = (
     *("no finding", "no findings", "none", "no label", "no labels", "nothing", "normal"),
     *("healthy", "negative", "background", "empty", "no defect"),
 )
+_MAPPING = re.compile(r"""\{\s*(?:"[^"]*"|'[^']*'|[0-9]+)\s*:""")
 _IF_CLASSES = " If the cells list class numbers, add --label_format=list."
 _MINUS_ONE = (
     "If -1 means unknown, add --uncertain_label=-1. If it means absent, and 0 is unknown or "
@@ -39,6 +41,10 @@ def label_sets(
         known, words = Spellings(names or []), (*_NO_LABEL, loose(options.no_label or "none"))
         cells = Cells.split(
             source, only_column(source), lambda value: known.places(value) or loose(value) in words
+        )
+        cells.refuse_values(
+            np.array([bool(_MAPPING.match(value)) for value in cells.column.values]),
+            "which is a mapping. List only the classes that are present, or give each a column.",
         )
         if not _are_vectors(cells, outputs, known, options):
             return _from_lists(cells, outputs, names, options)
