@@ -289,3 +289,7 @@ def test_uncertain_labels_are_in_no_metric():
         compared = tfpipe.compare("out", "out").metrics
         assert {name: compared[name]["baseline"] for name in expected} == pytest.approx(expected)
         Path("out/scores.npz").unlink(missing_ok=True)
+
+
+def test_vectors_may_have_the_uncertain_number():
+    assert sets(["0 2 1", "1 0 2"], uncertain_label=2) == [[0, -1, 1], [1, 0, -1]]

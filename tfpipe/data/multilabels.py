@@ -100,7 +100,8 @@ def _are_vectors(cells: Cells, outputs: int, known: Spellings, options: Multilab
         return False
     is_filled = lengths > 0
     is_full = bool(is_filled.any() and (lengths[is_filled] == outputs).all())
-    are_flags = all(as_number(item) in (-1, 0, 1) for item in cells.items)
+    flags = (-1, 0, 1, options.uncertain_label or 0)
+    are_flags = all(as_number(item) in flags for item in cells.items)
     are_whole = all(whole_number(item) is not None for item in cells.items)
     # A data set's two names may be its words for no and yes.
     if column.names and (len(column.names) == outputs or len(column.names) > 2):
