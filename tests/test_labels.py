@@ -147,6 +147,7 @@ def test_the_whole_column_decides(cells, options, expected):
         (columns(Edema=[0, 1]), {}, "'Edema' has only 0 and 1"),
         (["cat|dog", "clear"], {"class_names": NAMES}, "If 'clear' .* --no_label"),
         (["cat|normal", "normal"], {"class_names": NAMES}, "'normal', which is not in"),
+        (["a", "normal"], {"class_names": ["a", "b", "Normal lung"]}, "'normal', which is not in"),
         (["a", "none"], {"class_names": ["a", "b", "normal"]}, "'none', which is not in"),
         (columns(a=[1, -1, -1], b=[-1, -1, -1], c=[0, -1, 1]), {}, "--uncertain_label=0"),
         (columns(a=[-1], b=[-1], c=[-1]), {}, "Every label is -1"),

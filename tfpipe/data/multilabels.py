@@ -159,7 +159,8 @@ def _words_for_no_label(cells: Cells, outputs: int, names: list[str] | None) -> 
     words = [item for item in _alone(cells) if loose(item) in _NO_LABEL]
     others = [item for item in cells.items if item not in words]
     if names:
-        is_spare = not any(map(Spellings(names).places, _NO_LABEL))
+        is_in_a_name = any(f" {loose(w)} " in f" {loose(n)} " for w in words for n in names)
+        is_spare = not (is_in_a_name or any(map(Spellings(names).places, _NO_LABEL)))
     else:
         are_numbers = not cells.column.from_folders and None not in map(whole_number, others)
         is_spare = len(others) == outputs or are_numbers
