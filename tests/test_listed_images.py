@@ -198,3 +198,7 @@ def test_a_list_of_paths_is_predicted_and_not_recorded(pets):
     results = tfpipe.predict(**{**pets.options, "data": paths, "views": "identity"})
     assert [row["id"] for row in samples.predictions(results)] == list(map(str, paths))
     assert pets.ids[0] not in Path(results.output_dir, "results.json").read_text()
+
+
+def test_labels_may_be_a_list_of_tensors():
+    assert cells(opened((IDS, list(tf.constant(PLACES))))) == list(map(str, PLACES))

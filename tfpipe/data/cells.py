@@ -25,6 +25,8 @@ def as_stored_cell(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if hasattr(value, "numpy") and not hasattr(value, "tolist"):  # TensorFlow's.
+        value = value.numpy()
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, str):
