@@ -294,3 +294,7 @@ def test_uncertain_labels_are_in_no_metric():
 
 def test_vectors_may_have_the_uncertain_number():
     assert sets(["0 2 1", "1 0 2"], uncertain_label=2) == [[0, -1, 1], [1, 0, -1]]
+
+
+def test_numpys_names_may_have_brackets():
+    assert sets([str(list(np.array(["a (x)"])))], 2, class_names=["b", "a (x)"]) == [[0, 1]]

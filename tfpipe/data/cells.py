@@ -7,7 +7,7 @@ from typing import Any
 
 # How pandas and NumPy print their missing values, whose types need not be imported then.
 _MISSING = ("None", "nan", "<NA>", "NaT")
-_NUMPY_SCALAR = re.compile(r"\bnp\.(?:\w+\(([^()]*)\)|(True|False)_)")
+_NUMPY_SCALAR = re.compile(r"""\bnp\.(?:\w+\(('[^']*'|"[^"]*"|[^()]*)\)|(True|False)_)""")
 
 
 def as_cell(value: Any) -> str:

@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from tfpipe.config.options import as_truth
+from tfpipe.data.cells import without_numpy
 from tfpipe.data.class_names import loose, may_be_thousands, plain_number
 from tfpipe.data.source import Column, Source
 from tfpipe.errors import InputError
 
 # Also as Python prints a tuple, a set, an array or a tensor.
 _BRACKETED = re.compile(r"(?:array\(|tensor\()?(\[.*\])(?:, dtype=\S+)?\)?|([({].*[)}])", re.DOTALL)
-_NUMPY_SCALAR = re.compile(r"np\.\w+\((.*?)\)")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _MARK = re.compile("[|;,]")
 _BOXES = re.compile(r"(?:[^\W\d]\S*(?: +-?[0-9.]+){4}(?: +|\Z))+")
@@ -134,7 +134,7 @@ def _items(value: str, marked: bool) -> list[str]:
     if has_boxes(value):
         return list(dict.fromkeys(value.split()[::_BOX_ITEMS]))
     if match := _BRACKETED.fullmatch(value):
-        value = _NUMPY_SCALAR.sub(r"\1", match[1] or match[2])
+        value = without_numpy(match[1] or match[2])
         if value.startswith('["'):
             with contextlib.suppress(ValueError, RecursionError):
                 return [str(item) for item in json.loads(value)]
