@@ -298,3 +298,10 @@ def test_vectors_may_have_the_uncertain_number():
 
 def test_numpys_names_may_have_brackets():
     assert sets([str(list(np.array(["a (x)"])))], 2, class_names=["b", "a (x)"]) == [[0, 1]]
+
+
+def test_a_data_sets_names_that_are_numbers_are_the_targets():
+    assert read(column([1, 0], ["20", "35"]), 1, task="regression") == [[35], [20]]
+    assert read(column([1, 0], ["mild", "severe"]), 1, task="regression") == [[1], [0]]
+    with pytest.raises(InputError, match="'-1', which hides it"):
+        read(column([1, -1], ["20", "35"]), 1, task="regression")

@@ -14,7 +14,7 @@ from tfpipe.data.label_columns import (
     only_column,
 )
 from tfpipe.data.label_places import class_numbers, item_places, refuse_hidden
-from tfpipe.data.source import Source
+from tfpipe.data.source import Column, Source
 from tfpipe.errors import InputError
 
 __all__ = ["class_numbers", "classes", "only_column", "target_rows", "targets"]
@@ -80,6 +80,9 @@ def targets(source: Source, outputs: int, names: list[str] | None = None) -> np.
     if has_several(source):
         return target_rows(number_columns(source, outputs, names), outputs)
     column = only_column(source)
+    if column.names and None not in map(plain_number, column.names):  # Ages as class folders.
+        Cells.whole(source, column).refuse_items({"-1"} & {*column.values}, "which hides it.")
+        column = Column(column.shown, column.codes)
     is_vector = outputs > 1 or any(map(is_bracketed, column.values))
     cells = (Cells.split if is_vector else Cells.whole)(source, column)
     rows = cells.rows(cells.numbers(), outputs)
