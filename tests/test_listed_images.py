@@ -182,8 +182,10 @@ def test_metadata_beside_folders_rules_only_if_its_labels_differ():
     rows = {"a/1.png": 0, "a/2.png": 0, "b/1.png": 1}
     assert cells(opened(metadata("set", rows))) == ["a", "a", "b"]
     assert cells(opened(metadata("set", rows | {"a/2.png": 1}))) == ["0", "1", "1"]
-    files.write("set/metadata.jsonl", '{"file_name": "a/1.png", "text": "A cat"}')
+    files.write("set/metadata.jsonl", '{"file_name": "a/1.png", "text": "A label", "site": 1}')
     assert cells(opened("set")) == ["a", "a", "b"]
+    with pytest.raises(InputError, match="--label_column"):
+        opened("set", group_by=("site",))
 
 
 def test_json_lines_may_differ_in_their_keys():

@@ -79,6 +79,14 @@ class Header:
         return position < self.path and bool(_INDEX.fullmatch(self.names[position]))
 
 
+def lists_labelled_files(start: bytes) -> bool:
+    """Beside class folders, a metadata file may as well hold captions, or anything else."""
+    line = re.split("[\r\n]", start[: 2**16].decode("utf-8-sig", "replace").lower())[0]
+    is_json = line.lstrip().startswith("{")
+    names = re.findall(r'(?<!\\)"(\w+)"\s*:', line) if is_json else _cells(line, _separator(line))
+    return "file_name" in names and bool({"label", "labels"} & {*names})
+
+
 def header_of(
     table: str, names: list[str], first_row: Sequence[Any], path_column: str | None
 ) -> Header:

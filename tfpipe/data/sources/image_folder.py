@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from tfpipe import files
+from tfpipe.data.header import lists_labelled_files
 from tfpipe.data.source import Request, Source
 from tfpipe.data.sources import folders, table
 from tfpipe.errors import InputError
@@ -16,8 +17,13 @@ def takes(request: Request) -> bool:
 
 def open_source(request: Request) -> Source:
     tables, options = _tables(request), request.options
-    may_be_classes = not (options.label_column or options.group_by) and _has_folders(request)
+    may_be_classes = request.labelled and not options.label_column and _has_folders(request)
     if may_be_classes and not all(map(_lists_labelled_files, tables)):
+        if options.group_by:
+            raise InputError(
+                f"--group_by takes the labels from {tables[0]}, and not from the folders. "
+                "Name their column with --label_column, or add one."
+            )
         return folders.open_source(request)
     source, *others = (
         table.open_source(
@@ -27,7 +33,7 @@ def open_source(request: Request) -> Source:
     )
     if any(other.digest() != source.digest() for other in others):
         raise InputError(f"{' and '.join(tables)} differ. Give one of them as --data.")
-    if may_be_classes and _follows_folders(source):
+    if may_be_classes and not options.group_by and _follows_folders(source):
         return folders.open_source(request)
     if may_be_classes:
         source.notes.append(f"The labels are those of {tables[0]}, and not the folders' names.")
@@ -44,9 +50,8 @@ def _has_folders(request: Request) -> bool:
 
 
 def _lists_labelled_files(path: str) -> bool:
-    """Beside class folders, a metadata file may as well hold captions, or anything else."""
-    names = table.first_names(path)
-    return "file_name" in names and bool({"label", "labels"} & names)
+    with files.reading(path) as file:
+        return lists_labelled_files(file.read(2**16))
 
 
 def _follows_folders(source: Source) -> bool:

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -31,12 +30,6 @@ def open_source(request: Request) -> FileSource:
     with files.reading_text(path) as text:
         header, lines = read_header(path, text, request.options.path_column)
         return source_of_rows(request, header, _rows(lines, header), _cell, path)
-
-
-def first_names(path: str) -> set[str]:
-    """The words of the first line, among which are a plain table's column names."""
-    with files.reading(path) as file:
-        return set(re.findall(r"\w+", file.readline(2**16).decode(errors="replace").lower()))
 
 
 def _cell(text: str) -> str:
