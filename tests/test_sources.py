@@ -378,3 +378,10 @@ def test_a_lone_column_of_flags_is_no_list_of_classes():
     for data in ("t.csv", write_parquet("t.parquet", {"image": [b"a"], "Edema": [0]})):
         with pytest.raises(InputError, match="'Edema' has only 0 and 1"):
             multilabels.label_sets(opened(data), 3, None, MultilabelOptions())
+
+
+def test_an_archives_folders_do_not_overrule_its_metadata():
+    members = {"a/1.png": b"1", "b/2.png": b"2"}
+    assert len(opened(write_zip("a.zip", members | {"metadata.csv": "file_name,text"}))) == 2
+    with pytest.raises(InputError, match=r"labels in metadata\.csv"):
+        opened(write_zip("b.zip", members | {"metadata.csv": "file_name,label\na/1.png,1"}))

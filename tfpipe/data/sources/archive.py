@@ -1,5 +1,6 @@
 """The members of zip and tar files, read where they lie, and the class folders that they form."""
 
+import contextlib
 import dataclasses
 import posixpath
 import struct
@@ -13,8 +14,9 @@ import numpy as np
 from tfpipe import files
 from tfpipe.data import shards
 from tfpipe.data.containers import MOST_BYTES, TOO_LARGE, Container, ContainerSource, stamps_in
+from tfpipe.data.header import lists_labelled_files
 from tfpipe.data.source import Content, Request, Source, compact
-from tfpipe.data.sources.folders import Tree, class_folders
+from tfpipe.data.sources.folders import METADATA, Tree, class_folders
 from tfpipe.errors import InputError, suggestion
 
 # How a member is held.
@@ -123,8 +125,20 @@ def open_folders(
         inside = posixpath.join(inside, wrapper)
     tree = _ArchiveTree(contents, inside)
     if request.labelled:
+        _refuse_labelled_metadata(containers, contents.folders[inside])
         return class_folders(tree, tree.path)
     return tree.source(compact(tree.walk("", ())))
+
+
+def _refuse_labelled_metadata(containers: list[Container], names: dict[str, Member | None]) -> None:
+    """Its labels would overrule the folders' once it is unpacked."""
+    for name in METADATA:
+        if member := names.get(name):
+            container, content = containers[member.container], b""
+            with container.open() as file, contextlib.suppress(ValueError):
+                content = read_member(file, member)
+            if lists_labelled_files(content):
+                raise InputError(f"{container.path} has its labels in {name}. Unpack it.")
 
 
 class _Contents:
