@@ -262,3 +262,14 @@ def test_overwrite_removes_only_its_own_tables_events(pets):
         tfpipe.watch(**options, tensorboard_dir="logs", output_dir=folder, overwrite=True)
         counts.append(len(list(Path("logs").glob("events.*"))))
     assert counts == [1, 2, 2]
+
+
+def test_what_the_labels_note_is_kept_once(pets, training):
+    hot = np.eye(len(set(pets.labels)), dtype=int)[pets.labels].astype(str)
+    rows = [["path", *"abcdefgh"[: hot.shape[1]]], *np.c_[pets.ids, hot]]
+    Path("t.csv").write_text("\n".join(map(",".join, rows)))
+    pets.model.save("run/1.keras")
+    data = {"data": "t.csv", "image_dir": pets.folder, "runtime": "tensorflow"}
+    labelled = tfpipe.pseudo_label(**pets.options | data, audit=True)
+    for results in (tfpipe.watch(**options(pets, **data)), labelled):
+        assert sum("labels are the columns" in note for note in results.notes) == 1

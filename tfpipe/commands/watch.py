@@ -65,8 +65,13 @@ class _Watch:
         self.events = Events(path) if (path := options.tensorboard.tensorboard_dir) else None
         self.scorer = CheckpointScorer(options, source, self.reporter)
         self.broken: dict[Checkpoint, str] = {}
-        for text in source.notes:
-            self.note(text)
+        self.source = source
+        self.note_the_data()
+
+    def note_the_data(self) -> None:
+        for text in self.source.notes:
+            if text not in self.reporter.notes:
+                self.note(text)
 
     def run(self) -> Results:
         history, waiting = self.history, self.options.waiting
@@ -134,6 +139,7 @@ class _Watch:
                 if is_loaded and not self.history.entries:
                     raise
                 return self.pass_over(checkpoint, str(error).replace(copy, checkpoint.path))
+        self.note_the_data()  # Its labels are read with the first model.
         entry = self.history.add(checkpoint, content, scores, self.scorer)
         if self.events and len(self.history.entries) == 1:
             self.events.remove(one["time"] for one in self.history.replaced)

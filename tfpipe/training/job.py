@@ -200,8 +200,6 @@ class TrainingJob:
             )
         if source.is_stream:
             raise InputError(f"{flag} is read many times, so pass files or arrays, not a Dataset.")
-        for note in source.notes:
-            self.reporter.note(note)
         return source
 
     def _split(self, flag: str, source: Source) -> Split:
@@ -210,6 +208,8 @@ class TrainingJob:
         if source.labels is not None:
             with _about(flag):
                 labels = self.pipeline.task.read_labels(source)
+        for note in source.notes:  # Reading the labels adds some.
+            self.reporter.note(note)
         limit = self.options.data.limit if flag == "data" else None
         # True labels of the images to be labelled must not shape their sample.
         strata = labels if self.command == "study" else None
