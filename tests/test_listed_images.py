@@ -204,3 +204,10 @@ def test_a_list_of_paths_is_predicted_and_not_recorded(pets):
 
 def test_labels_may_be_a_list_of_tensors():
     assert cells(opened((IDS, list(tf.constant(PLACES))))) == list(map(str, PLACES))
+
+
+def test_another_splits_images_are_not_taken_by_name():
+    make("test/7.png")
+    with pytest.raises(InputError, match="another split"):
+        table("id,label\n7,0\n", "train.csv")
+    assert len(opened("train.csv", image_dir="test")) == len(table("7.png,0", "test.csv")) == 1

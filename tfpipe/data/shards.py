@@ -90,7 +90,7 @@ def choose(request: Request, endings: tuple[str, ...]) -> tuple[list[str], list[
         folder, name = os.path.split(path)
         sets.setdefault(files.join(folder, _NUMBER.sub("*", name, count=1)), []).append(path)
     root = os.path.join(folder_of(paths), "")
-    splits = {tuple(_SPLIT.findall(glob.removeprefix(root).lower())) for glob in sets}
+    splits = {tuple(splits_in(glob.removeprefix(root))) for glob in sets}
     if (is_folder and len(sets) > 1) or (request.labelled and len(splits) > 1):
         choices = [f"--data='{glob}'" for glob in list(sets)[:8]] + ["..."] * (len(sets) > 8)
         raise InputError(f"{request.data} holds several splits. Choose: {' or '.join(choices)}")
@@ -102,6 +102,10 @@ def choose(request: Request, endings: tuple[str, ...]) -> tuple[list[str], list[
     if notes and is_folder:
         raise InputError(f"{notes[0]} Fetch the others, or give that glob to score only these.")
     return paths, notes
+
+
+def splits_in(path: str) -> list[str]:
+    return _SPLIT.findall(path.lower())
 
 
 def folder_of(paths: list[str]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe import files
-from tfpipe.data import image_paths, run_lengths
+from tfpipe.data import image_paths, run_lengths, shards
 from tfpipe.data.header import Header
 from tfpipe.data.image_files import FileSource, file_stamps
 from tfpipe.data.label_columns import Candidates, as_the_label
@@ -106,9 +106,16 @@ def _located(request: Request, table: str, ids: np.ndarray, listed_in: str | Non
         root, stamps = above, image_paths.find_files(above, ids)
         notes.append(f"The paths in {table} start from {root}.")
     if not stamps.any() and (listed_in or given):
-        ids = image_paths.find_below(root, ids, images_under(root, request.own_files))
+        written, ids = ids, image_paths.find_below(root, ids, images_under(root, request.own_files))
         stamps = file_stamps(root, ids)
-        example = ids[np.argmax(stamps > 0)]
+        example = ids[row := np.argmax(stamps > 0)]
+        own = set(shards.splits_in(os.path.basename(table)))
+        added = set(shards.splits_in(example)) - set(shards.splits_in(written[row]))
+        if own and added and not own & added and not given:
+            raise InputError(
+                f"The images of {table} are only found in another split, as in {example}, where "
+                "other images may have the same names. Name their folder with --image_dir."
+            )
         notes.append(f"The images of {table} were found by name under {root}, such as {example}.")
     if not stamps.any():
         raise InputError(
