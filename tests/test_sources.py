@@ -385,3 +385,11 @@ def test_an_archives_folders_do_not_overrule_its_metadata():
     assert len(opened(write_zip("a.zip", members | {"metadata.csv": "file_name,text"}))) == 2
     with pytest.raises(InputError, match=r"labels in metadata\.csv"):
         opened(write_zip("b.zip", members | {"metadata.csv": "file_name,label\na/1.png,1"}))
+
+
+def test_a_stray_archive_leaves_deep_class_folders_as_they_are():
+    for name in "ab":
+        Path(f"d/{name}/1/2/3").mkdir(parents=True)
+        Path(f"d/{name}/1/2/3/4.png").write_bytes(b"4")
+    write_tar("d/old.tar", {"a/1.png": b"1", "b/1.png": b"1"})
+    assert opened("d").ids[0] == "a/1/2/3/4.png"

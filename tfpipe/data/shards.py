@@ -55,6 +55,8 @@ def _walk(root: str, own_files: OwnFiles, depth: int) -> Iterator[str]:
             yield files.join(root, name)
         elif depth > 1:
             yield from _walk(files.join(root, name), own_files, depth - 1)
+        else:  # Images may lie deeper. With no name, it counts as one.
+            yield files.join(root, f"{name}/")
 
 
 def _in_range(pattern: str) -> Iterator[str]:
