@@ -211,3 +211,9 @@ def test_another_splits_images_are_not_taken_by_name():
     with pytest.raises(InputError, match="another split"):
         table("id,label\n7,0\n", "train.csv")
     assert len(opened("train.csv", image_dir="test")) == len(table("7.png,0", "test.csv")) == 1
+
+
+def test_a_pipe_is_no_metadata():
+    make("set/a/1.png", "set/b/1.png")
+    os.mkfifo("set/metadata.csv")
+    assert cells(opened("set")) == ["a", "b"]

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfpipe import files
 from tfpipe.data.header import lists_labelled_files
+from tfpipe.data.record_files import has_bytes
 from tfpipe.data.source import Request, Source
 from tfpipe.data.sources import folders, table
 from tfpipe.errors import InputError
@@ -42,7 +43,7 @@ def open_source(request: Request) -> Source:
 
 def _tables(request: Request) -> list[str]:
     paths = (files.join(request.data, name) for name in folders.METADATA)
-    return list(filter(files.exists, paths)) if files.is_folder(request.data) else []
+    return list(filter(has_bytes, paths)) if files.is_folder(request.data) else []
 
 
 def _has_folders(request: Request) -> bool:
