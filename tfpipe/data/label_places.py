@@ -1,6 +1,7 @@
 """Which of the model's outputs a class's name or number stands for."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -97,12 +98,16 @@ def _share_an_order(own: list[str], names: list[str]) -> bool:
     if imagenet.has_order(own) and imagenet.has_order(names):
         return True
     spellings, others = Spellings(names), [loose(name) for name in names]
+    wholes, starts = set(others), {start for one in others for start in accumulate(one, initial="")}
 
-    def alike(name: str) -> list[int]:
-        return [at for at, one in enumerate(others) if one.startswith(name) or name.startswith(one)]
+    def agrees(at: int, name: str) -> bool:
+        if places := spellings.places(name):
+            return at in places
+        name, other = loose(name), others[at]
+        has_alike = name in starts or not wholes.isdisjoint(accumulate(name, initial=""))
+        return other.startswith(name) or name.startswith(other) or not has_alike
 
-    found = (spellings.places(name) or alike(loose(name)) for name in own)
-    return all(at in places or not places for at, places in enumerate(found))
+    return all(agrees(at, name) for at, name in enumerate(own))
 
 
 def _by_spelling(
