@@ -143,9 +143,11 @@ def test_the_whole_column_decides(cells, options, expected):
         (["[0, 1, 1]", "[]"], {}, r"1\.png .* needs 3 number"),
         (["[0.1, 0.9]", "[0.9, 0.1]"], {"outputs": 2}, "zeros and ones"),
         (["[0, 1, null]"], {}, "neither 0 nor 1"),
+        (['{"a": 1, "b": 0, "c": 0}'], {}, "is a mapping"),
         (columns(Edema=[0, 1]), {}, "'Edema' has only 0 and 1"),
         (["cat|dog", "clear"], {"class_names": NAMES}, "If 'clear' .* --no_label"),
         (["cat|normal", "normal"], {"class_names": NAMES}, "'normal', which is not in"),
+        (["a", "normal"], {"class_names": ["a", "b", "Normal lung"]}, "'normal', which is not in"),
         (["a", "none"], {"class_names": ["a", "b", "normal"]}, "'none', which is not in"),
         (columns(a=[1, -1, -1], b=[-1, -1, -1], c=[0, -1, 1]), {}, "--uncertain_label=0"),
         (columns(a=[-1], b=[-1], c=[-1]), {}, "Every label is -1"),
@@ -288,3 +290,18 @@ def test_uncertain_labels_are_in_no_metric():
         compared = tfpipe.compare("out", "out").metrics
         assert {name: compared[name]["baseline"] for name in expected} == pytest.approx(expected)
         Path("out/scores.npz").unlink(missing_ok=True)
+
+
+def test_vectors_may_have_the_uncertain_number():
+    assert sets(["0 2 1", "1 0 2"], uncertain_label=2) == [[0, -1, 1], [1, 0, -1]]
+
+
+def test_numpys_names_may_have_brackets():
+    assert sets([str(list(np.array(["a (x)"])))], 2, class_names=["b", "a (x)"]) == [[0, 1]]
+
+
+def test_a_data_sets_names_that_are_numbers_are_the_targets():
+    assert read(column([1, 0], ["20", "35"]), 1, task="regression") == [[35], [20]]
+    assert read(column([1, 0], ["mild", "severe"]), 1, task="regression") == [[1], [0]]
+    with pytest.raises(InputError, match="'-1', which hides it"):
+        read(column([1, -1], ["20", "35"]), 1, task="regression")

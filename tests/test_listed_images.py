@@ -182,8 +182,10 @@ def test_metadata_beside_folders_rules_only_if_its_labels_differ():
     rows = {"a/1.png": 0, "a/2.png": 0, "b/1.png": 1}
     assert cells(opened(metadata("set", rows))) == ["a", "a", "b"]
     assert cells(opened(metadata("set", rows | {"a/2.png": 1}))) == ["0", "1", "1"]
-    files.write("set/metadata.jsonl", '{"file_name": "a/1.png", "text": "A cat"}')
+    files.write("set/metadata.jsonl", '{"file_name": "a/1.png", "text": "A label", "site": 1}')
     assert cells(opened("set")) == ["a", "a", "b"]
+    with pytest.raises(InputError, match="--label_column"):
+        opened("set", group_by=("site",))
 
 
 def test_json_lines_may_differ_in_their_keys():
@@ -198,3 +200,20 @@ def test_a_list_of_paths_is_predicted_and_not_recorded(pets):
     results = tfpipe.predict(**{**pets.options, "data": paths, "views": "identity"})
     assert [row["id"] for row in samples.predictions(results)] == list(map(str, paths))
     assert pets.ids[0] not in Path(results.output_dir, "results.json").read_text()
+
+
+def test_labels_may_be_a_list_of_tensors():
+    assert cells(opened((IDS, list(tf.constant(PLACES))))) == list(map(str, PLACES))
+
+
+def test_another_splits_images_are_not_taken_by_name():
+    make("test/7.png")
+    with pytest.raises(InputError, match="another split"):
+        table("id,label\n7,0\n", "train.csv")
+    assert len(opened("train.csv", image_dir="test")) == len(table("7.png,0", "test.csv")) == 1
+
+
+def test_a_pipe_is_no_metadata():
+    make("set/a/1.png", "set/b/1.png")
+    os.mkfifo("set/metadata.csv")
+    assert cells(opened("set")) == ["a", "b"]

@@ -19,7 +19,8 @@ import tfpipe
 from tests import samples
 from tfpipe import files
 from tfpipe.config.data import DataOptions
-from tfpipe.data import labels
+from tfpipe.config.tasks import MultilabelOptions
+from tfpipe.data import labels, multilabels
 from tfpipe.data.containers import Container
 from tfpipe.data.opening import open_source
 from tfpipe.data.sources import archive
@@ -369,3 +370,26 @@ def test_a_stray_archive_leaves_class_folders_as_they_are(pets):
     shutil.copytree(pets.folder, "d")
     write_tar("d/a.tar", {"0.jpg": b"", "0.cls": b"0"})
     assert opened("d").ids.tolist() == pets.ids
+
+
+def test_a_lone_column_of_flags_is_no_list_of_classes():
+    files.write("a.png", b"a")
+    files.write("t.csv", "path,Edema\na.png,0\n")
+    for data in ("t.csv", write_parquet("t.parquet", {"image": [b"a"], "Edema": [0]})):
+        with pytest.raises(InputError, match="'Edema' has only 0 and 1"):
+            multilabels.label_sets(opened(data), 3, None, MultilabelOptions())
+
+
+def test_an_archives_folders_do_not_overrule_its_metadata():
+    members = {"a/1.png": b"1", "b/2.png": b"2"}
+    assert len(opened(write_zip("a.zip", members | {"metadata.csv": "file_name,text"}))) == 2
+    with pytest.raises(InputError, match=r"labels in metadata\.csv"):
+        opened(write_zip("b.zip", members | {"metadata.csv": "file_name,label\na/1.png,1"}))
+
+
+def test_a_stray_archive_leaves_deep_class_folders_as_they_are():
+    for name in "ab":
+        Path(f"d/{name}/1/2/3").mkdir(parents=True)
+        Path(f"d/{name}/1/2/3/4.png").write_bytes(b"4")
+    write_tar("d/old.tar", {"a/1.png": b"1", "b/1.png": b"1"})
+    assert opened("d").ids[0] == "a/1/2/3/4.png"

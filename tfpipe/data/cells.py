@@ -7,7 +7,7 @@ from typing import Any
 
 # How pandas and NumPy print their missing values, whose types need not be imported then.
 _MISSING = ("None", "nan", "<NA>", "NaT")
-_NUMPY_SCALAR = re.compile(r"\bnp\.(?:\w+\(([^()]*)\)|(True|False)_)")
+_NUMPY_SCALAR = re.compile(r"""\bnp\.(?:\w+\(('[^']*'|"[^"]*"|[^()]*)\)|(True|False)_)""")
 
 
 def as_cell(value: Any) -> str:
@@ -25,6 +25,8 @@ def as_stored_cell(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if hasattr(value, "numpy") and not hasattr(value, "tolist"):  # TensorFlow's.
+        value = value.numpy()
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, str):

@@ -8,7 +8,7 @@ import numpy as np
 from tfpipe.config.tasks import MultilabelOptions
 from tfpipe.data.class_names import Spellings, loose, whole_number
 from tfpipe.data.label_cells import Cells, as_number, is_bracketed
-from tfpipe.data.label_columns import flag_columns, has_several, note, only_column
+from tfpipe.data.label_columns import NAME_OF_LISTS, flag_columns, has_several, note, only_column
 from tfpipe.data.label_places import item_places, refuse_hidden
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
@@ -19,7 +19,7 @@ _NO_LABEL = (
     *("no finding", "no findings", "none", "no label", "no labels", "nothing", "normal"),
     *("healthy", "negative", "background", "empty", "no defect"),
 )
-_NAME_OF_LISTS = re.compile("label|class|tag|categor|target|column", re.IGNORECASE)
+_MAPPING = re.compile(r"""\{\s*(?:"[^"]*"|'[^']*'|[0-9]+)\s*:""")
 _IF_CLASSES = " If the cells list class numbers, add --label_format=list."
 _MINUS_ONE = (
     "If -1 means unknown, add --uncertain_label=-1. If it means absent, and 0 is unknown or "
@@ -41,6 +41,10 @@ def label_sets(
         known, words = Spellings(names or []), (*_NO_LABEL, loose(options.no_label or "none"))
         cells = Cells.split(
             source, only_column(source), lambda value: known.places(value) or loose(value) in words
+        )
+        cells.refuse_values(
+            np.array([bool(_MAPPING.match(value)) for value in cells.column.values]),
+            "which is a mapping. List only the classes that are present, or give each a column.",
         )
         if not _are_vectors(cells, outputs, known, options):
             return _from_lists(cells, outputs, names, options)
@@ -96,7 +100,8 @@ def _are_vectors(cells: Cells, outputs: int, known: Spellings, options: Multilab
         return False
     is_filled = lengths > 0
     is_full = bool(is_filled.any() and (lengths[is_filled] == outputs).all())
-    are_flags = all(as_number(item) in (-1, 0, 1) for item in cells.items)
+    flags = (-1, 0, 1, options.uncertain_label or 0)
+    are_flags = all(as_number(item) in flags for item in cells.items)
     are_whole = all(whole_number(item) is not None for item in cells.items)
     # A data set's two names may be its words for no and yes.
     if column.names and (len(column.names) == outputs or len(column.names) > 2):
@@ -117,7 +122,7 @@ def _are_vectors(cells: Cells, outputs: int, known: Spellings, options: Multilab
         return not is_like_a_list
     if are_flags and lengths.max() == 1 and isinstance(cells.source.labels, dict):
         (name,) = cells.source.labels
-        if known.places(name) or not _NAME_OF_LISTS.search(name):
+        if known.places(name) or not NAME_OF_LISTS.search(name):
             raise InputError(
                 f"The column {name!r} has only 0 and 1, as for one output, but the model has "
                 f"{outputs}. Give --label_column a column for each.{_IF_CLASSES}"
@@ -154,7 +159,8 @@ def _words_for_no_label(cells: Cells, outputs: int, names: list[str] | None) -> 
     words = [item for item in _alone(cells) if loose(item) in _NO_LABEL]
     others = [item for item in cells.items if item not in words]
     if names:
-        is_spare = not any(map(Spellings(names).places, _NO_LABEL))
+        is_in_a_name = any(f" {loose(w)} " in f" {loose(n)} " for w in words for n in names)
+        is_spare = not (is_in_a_name or any(map(Spellings(names).places, _NO_LABEL)))
     else:
         are_numbers = not cells.column.from_folders and None not in map(whole_number, others)
         is_spare = len(others) == outputs or are_numbers
