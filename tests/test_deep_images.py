@@ -127,6 +127,15 @@ def test_bands_are_read_in_any_layout():
         read_image(tiff(RGB12, "rgb"), 4, ignore_exif=False)
 
 
+def test_a_stack_of_pages_is_known_as_bands():
+    rows = tiff(np.tile(BANDS[..., :5], (2, 1, 1)), planarconfig=None)
+    with pytest.raises(ValueError, match=r"5 band.*grey or RGB"):
+        read_image(rows, ignore_exif=False)
+    assert picture(rows, ignore_exif=False, side=None).shape == (12, 8, 3)
+    written([tiff(np.moveaxis(BANDS[..., :4], -1, 0), planarconfig=None)])
+    np.testing.assert_array_equal(fed(planned(means(4), normalize="none")[0])[0], BANDS[..., :4])
+
+
 def means(channels, *first):
     """A regressor whose outputs are the means of the channels that it gets."""
     pool = keras.layers.GlobalAveragePooling2D()

@@ -53,7 +53,7 @@ def layout_of(content: bytes) -> tuple[bool, int]:
         has_alpha = content[25:26] in (b"\4", b"\6") or b"tRNS" in _before_pixels(content)
         return _is_deep_png(content), 3 + has_alpha
     if (page := tiff.first_page(content)) is not None:
-        return tiff.is_deep(page), page.samplesperpixel
+        return tiff.is_deep(page), tiff.shape_of(page)[2]
     image = open_header(content)
     return bool(_deep_netpbm(content)) or image.mode[0] in "IF", 3 + image.has_transparency_data
 

@@ -1,5 +1,6 @@
 """The TIFF files that Pillow cannot read exactly: float, signed, deep colour, and many bands."""
 
+import contextlib
 import functools
 import io
 import logging
@@ -44,10 +45,31 @@ def is_deep(page: Any) -> bool:
     return bool(is_plain and (np.max(page.bitspersample) > 8 or page.sampleformat != _UNSIGNED))
 
 
+def shape_of(page: Any) -> tuple[int, int, int]:
+    """Height, width and bands, also of an array that tifffile or ImageJ wrote as pages."""
+    own = page.imagelength, page.imagewidth
+    with contextlib.suppress(Exception):  # A damaged description leaves the first page good.
+        if page.samplesperpixel == 1 and (page.is_shaped or page.is_imagej):
+            count, *rest = page.parent.series[0].shape
+            if tuple(rest) == own:  # With its bands last, each page is one row of the image.
+                return (
+                    (count, *own)
+                    if page.is_shaped and own[1] < min(count, own[0])
+                    else (*own, count)
+                )
+    return (*own, page.samplesperpixel)
+
+
+def _is_one_row(page: Any) -> bool:
+    return bool(shape_of(page)[1] != page.imagewidth)
+
+
 def colours(page: Any) -> int:
     """How many bands there are, without alpha or any extras beside colours."""
     if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO):
         return 3
+    if _is_one_row(page):
+        return shape_of(page)[2]
     has_alpha = page.samplesperpixel == 2 and any(one in _ALPHA for one in page.extrasamples)
     return 1 if has_alpha else int(page.samplesperpixel)
 
@@ -63,7 +85,9 @@ def read_tiff(page: Any, content: bytes, bands: int | None) -> StoredImage | Non
     with with_reason(content):
         turn, bits = Turn.of(page.tags.valueof("Orientation")), int(np.max(page.bitspersample))
         kind = page.photometric, page.samplesperpixel, page.sampleformat, bits
-        if not bands and kind == (_BLACK_IS_ZERO, 1, _UNSIGNED, 16):  # Pillow has its own LZW.
+        if has_bands and _is_one_row(page):
+            values = _values(page, colours(page))
+        elif not bands and kind == (_BLACK_IS_ZERO, 1, _UNSIGNED, 16):  # Pillow has its own LZW.
             values, turn = np.atleast_3d(np.asarray(open_image(content, ignore_exif=True))), Turn()
         else:
             values = _values(page, bands)[..., : None if bands else colours(page)]
