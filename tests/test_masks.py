@@ -9,6 +9,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageFilter
 from sklearn.metrics import confusion_matrix
 
@@ -22,6 +23,7 @@ from tfpipe.data.opening import open_source
 from tfpipe.engine.plan import data_digest
 from tfpipe.errors import InputError
 from tfpipe.tasks.metrics.segmentation import count_pixels
+from tfpipe.tasks.segmentation import _own_size
 from tfpipe.tasks.task import make_task
 
 COLOURS = np.array([[0, 0, 0], [200, 30, 10], [20, 190, 30]], np.uint8)
@@ -264,6 +266,15 @@ def test_run_lengths():
         ("768 2", "past"),
     ]:
         assert cause in refusal(run_table("img,rle", [("i0.png", cell)]), 2)
+
+
+@pytest.mark.parametrize("layout", ["contig", None])
+def test_masks_have_the_size_of_an_image_of_many_bands(layout):
+    bands = np.ones((24, 32, 5), np.float32)
+    tifffile.imwrite("bands.tif", bands, photometric="minisblack", planarconfig=layout)
+    data = run_table("img,rle", [("bands.tif", runs(TWO[0]))])
+    assert (read(data, 2) == TWO[0]).all()
+    assert _own_size(opened(data, 2)[1], 0) == (24, 32)
 
 
 def test_several_rows_of_runs_for_one_image():

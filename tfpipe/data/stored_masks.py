@@ -12,7 +12,7 @@ from tfpipe.data import run_lengths
 from tfpipe.data.decode import open_image
 from tfpipe.data.header import IMAGE_NAME
 from tfpipe.data.image_files import MISSING, file_stamps
-from tfpipe.data.orientation import upright_image
+from tfpipe.data.pixels import size_of
 from tfpipe.data.source import Column, Source, unreadable_because
 from tfpipe.errors import InputError
 
@@ -123,14 +123,14 @@ class StoredMasks:
 
     def _with_sizes(self, index: int, runs: Column, classes: Column | None) -> bytes:
         try:
-            image = open_image(files.read(self.source.file_of(index) or ""), ignore_exif=True)
+            image = files.read(self.source.file_of(index) or "")
+            sizes = [size_of(image, ignore_exif=as_stored) for as_stored in (True, False)]
         except (OSError, ValueError):
             return b""
         return run_lengths.as_bytes(
             runs.values[runs.codes[index]],
             classes.values[classes.codes[index]] if classes else None,
-            image.size[::-1],
-            upright_image(image).size[::-1],
+            *sizes,
         )
 
     def _path(self, index: int) -> str:

@@ -12,8 +12,8 @@ from tfpipe import files
 from tfpipe.config import mask_values
 from tfpipe.data import masks
 from tfpipe.data.canvas import Canvas
-from tfpipe.data.decode import open_image
 from tfpipe.data.mask_reader import MaskReader
+from tfpipe.data.pixels import size_of
 from tfpipe.data.source import Source
 from tfpipe.data.stored_masks import Mask, StoredMasks, colour_codes
 from tfpipe.errors import InputError
@@ -190,7 +190,7 @@ def _is_picture(given: np.ndarray, reader: MaskReader) -> bool:
 def _own_size(source: Source, index: int) -> tuple[int, ...] | None:
     if not (path := source.file_of(index)):
         return None
-    return open_image(files.read(path), ignore_exif=source.ignore_exif).size[::-1]
+    return size_of(files.read(path), ignore_exif=source.ignore_exif)
 
 
 def _sketch(classes: np.ndarray) -> np.ndarray:
