@@ -6,6 +6,7 @@ import re
 import shlex
 from pathlib import Path
 
+import cv2
 import keras
 import numpy as np
 import pytest
@@ -93,6 +94,21 @@ def test_a_written_mask_reads_back(count):
 @pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA", "P", "I;16"])
 def test_greys_are_classes(mode):
     assert (read(table([Image.fromarray(m).convert(mode) for m in THREE]), 3) == THREE).all()
+
+
+def test_masks_that_pillow_misreads():
+    data, rgb = table(THREE[:1], "tif"), np.dstack([THREE[0]] * 3).astype(np.uint16)
+    for values in (THREE[0].astype(np.int64), THREE[0].astype(np.float64), rgb, rgb * 257):
+        tifffile.imwrite("m0.tif", values)
+        assert (read(data, 3) == THREE[0]).all()
+    tifffile.imwrite("m0.tif", TWO[0] > 0)
+    assert (read(data, 2) == TWO[0]).all()
+    for axis in (0, -1):
+        tifffile.imwrite("m0.tif", np.stack([1 - TWO[0], TWO[0]], axis))
+        assert "several bands" in refusal(data, 2)
+    data = table(THREE[:1])
+    cv2.imwrite("m0.png", rgb * 150)
+    assert (read(data, 301) == THREE[0] * np.int32(150)).all()
 
 
 def test_palettes_that_differ_need_the_colours():

@@ -3,16 +3,17 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from tfpipe import files
 from tfpipe.config.mask_values import code_of
-from tfpipe.data import run_lengths
-from tfpipe.data.decode import open_image
+from tfpipe.data import run_lengths, tiff
+from tfpipe.data.decode import open_header, open_image
 from tfpipe.data.header import IMAGE_NAME
 from tfpipe.data.image_files import MISSING, file_stamps
-from tfpipe.data.pixels import size_of
+from tfpipe.data.pixels import layout_of, read_image, size_of
 from tfpipe.data.source import Column, Source, unreadable_because
 from tfpipe.errors import InputError
 
@@ -40,21 +41,49 @@ class Mask:
 
 
 def decode_mask(content: bytes, name: str, *, ignore_exif: bool) -> Mask:
+    page = tiff.first_page(content)
     try:
+        if (
+            page is not None
+            and page.samplesperpixel < 3
+            and tiff.shape_of(page)[2] > 1 + bool(page.extrasamples)
+        ):
+            raise ValueError("it has several bands or pages, and not one of class numbers")
+        if _is_beyond_pillow(content, page):
+            stored = read_image(content, ignore_exif=ignore_exif)
+            return Mask(_codes(stored.turn.apply(stored.values), name), name)
         image = open_image(content, ignore_exif=ignore_exif)
     except ValueError as error:
         raise InputError(f"Cannot read the mask {name}: {error}.") from error
     is_lossy = image.format in ("JPEG", "MPO") or content[8:16] == b"WEBPVP8 "
     pixels = np.asarray(image.convert("RGB") if image.mode == "CMYK" else image)
-    if pixels.dtype.kind == "f" and (pixels != pixels.round()).any():
-        raise InputError(f"The mask {name} has fractions, not class numbers.")
+    if image.mode == "1" and page is not None and page.is_shaped and not page.photometric:
+        pixels = ~pixels  # tifffile marks booleans as WhiteIsZero, which Pillow inverts.
     palette = None
     if image.mode in ("P", "PA"):
         listed = np.reshape(np.array(image.getpalette() or [], np.int32), (-1, 3))
         palette = np.pad(code_of(*listed.T), (0, 256 - len(listed)))
-    if pixels.ndim == 3:
-        pixels = colour_codes(pixels) if pixels.shape[-1] > 2 else pixels[..., 0]
-    return Mask(pixels.astype(np.int32), name, palette, is_lossy, image.mode == "1")
+    return Mask(_codes(np.atleast_3d(pixels), name), name, palette, is_lossy, image.mode == "1")
+
+
+def _is_beyond_pillow(content: bytes, page: Any) -> bool:
+    """It keeps only the high byte of deep colours, and lacks some of NumPy's types."""
+    if page is None:
+        return layout_of(content)[0] and open_header(content).mode[0] not in "IF"
+    is_odd = page.samplesperpixel > 1 or page.dtype in ("f2", "f8", "i8", "u8")
+    return tiff.is_deep(page) and is_odd
+
+
+def _codes(pixels: np.ndarray, name: str) -> np.ndarray:
+    if pixels.dtype.kind == "f" and (pixels != pixels.round()).any():
+        raise InputError(f"The mask {name} has fractions, not class numbers.")
+    if pixels.shape[-1] < 3:
+        return pixels[..., 0].astype(np.int32)
+    if pixels.dtype != np.uint8 and pixels.max() > 255:
+        if (pixels == pixels[..., :1]).all() and (pixels % 257).any():  # Not widened from 8 bits.
+            return pixels[..., 0].astype(np.int32)
+        pixels = pixels // 256
+    return colour_codes(pixels)
 
 
 def colour_codes(pixels: np.ndarray) -> np.ndarray:
