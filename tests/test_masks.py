@@ -111,6 +111,10 @@ def test_masks_that_pillow_misreads():
     assert (read(data, 301) == THREE[0] * np.int32(150)).all()
 
 
+def test_a_mask_in_alpha_is_not_taken_for_a_blank():
+    assert "alpha" in refusal(table([TWO[0][..., None] * np.uint8([0, 0, 0, 255])]), 2)
+
+
 def test_palettes_that_differ_need_the_colours():
     truth = [THREE[0], TWO[1], TWO[2] * 2]
     data = table([Image.fromarray(COLOURS[mask]).quantize() for mask in truth])

@@ -112,14 +112,18 @@ def picture(content: bytes, *, ignore_exif: bool, side: int | None) -> np.ndarra
     return np.ascontiguousarray(image.turn.apply(values))
 
 
-def _without_alpha(values: np.ndarray) -> np.ndarray:
+def is_only_in_alpha(values: np.ndarray) -> bool:
     colours, alpha = values[..., :-1], values[..., -1]
-    if alpha.min() < alpha.max() and (colours == colours[0, 0]).all():
+    return bool(alpha.min() < alpha.max() and (colours == colours[0, 0]).all())
+
+
+def _without_alpha(values: np.ndarray) -> np.ndarray:
+    if is_only_in_alpha(values):
         raise Unreadable(
             "its drawing is only in the alpha channel, which the model does not take; "
             "save it on the background that the model was trained with"
         )
-    return colours
+    return values[..., :-1]
 
 
 def _is_deep_png(content: bytes) -> bool:

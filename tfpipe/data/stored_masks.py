@@ -13,7 +13,7 @@ from tfpipe.data import run_lengths, tiff
 from tfpipe.data.decode import open_header, open_image
 from tfpipe.data.header import IMAGE_NAME
 from tfpipe.data.image_files import MISSING, file_stamps
-from tfpipe.data.pixels import layout_of, read_image, size_of
+from tfpipe.data.pixels import is_only_in_alpha, layout_of, read_image, size_of
 from tfpipe.data.source import Column, Source, unreadable_because
 from tfpipe.errors import InputError
 
@@ -77,6 +77,10 @@ def _is_beyond_pillow(content: bytes, page: Any) -> bool:
 def _codes(pixels: np.ndarray, name: str) -> np.ndarray:
     if pixels.dtype.kind == "f" and (pixels != pixels.round()).any():
         raise InputError(f"The mask {name} has fractions, not class numbers.")
+    if pixels.shape[-1] in (2, 4) and is_only_in_alpha(pixels):
+        raise InputError(
+            f"The mask {name} has its shapes only in the alpha channel. Save them as grey values."
+        )
     if pixels.shape[-1] < 3:
         return pixels[..., 0].astype(np.int32)
     if pixels.dtype != np.uint8 and pixels.max() > 255:
