@@ -106,6 +106,8 @@ def test_masks_that_pillow_misreads():
     for axis in (0, -1):
         tifffile.imwrite("m0.tif", np.stack([1 - TWO[0], TWO[0]], axis))
         assert "several bands" in refusal(data, 2)
+    Image.fromarray(TWO[0]).save("m0.tif", compression="jpeg")
+    assert "is a JPEG" in refusal(data, 2)
     data = table(THREE[:1])
     cv2.imwrite("m0.png", rgb * 150)
     assert (read(data, 301) == THREE[0] * np.int32(150)).all()

@@ -53,9 +53,12 @@ def decode_mask(content: bytes, name: str, *, ignore_exif: bool) -> Mask:
             stored = read_image(content, ignore_exif=ignore_exif)
             return Mask(_codes(stored.turn.apply(stored.values), name), name)
         image = open_image(content, ignore_exif=ignore_exif)
+    except InputError:
+        raise
     except ValueError as error:
         raise InputError(f"Cannot read the mask {name}: {error}.") from error
-    is_lossy = image.format in ("JPEG", "MPO") or content[8:16] == b"WEBPVP8 "
+    is_jpeg = image.format in ("JPEG", "MPO") or image.info.get("compression") == "jpeg"
+    is_lossy = is_jpeg or content[8:16] == b"WEBPVP8 "
     pixels = np.asarray(image.convert("RGB") if image.mode == "CMYK" else image)
     if image.mode == "1" and page is not None and page.is_shaped and not page.photometric:
         pixels = ~pixels  # tifffile marks booleans as WhiteIsZero, which Pillow inverts.
