@@ -320,6 +320,8 @@ def test_several_rows_of_runs_for_one_image():
         ("set/{}.jpg", "set/truth/{}_mask.png", "set", "set/truth"),
         ("set/{}.tif", "set/{}_mask.tif", "set", "set"),
         ("set/{}.jpg", "set/{}.png", "set", "set"),
+        ("set/{}_L.png", "set/{}_L_mask.png", "set", "set"),
+        ("set/{}_L.jpg", "set/{}_L.png", "set", "set"),
         ("set/{}/images/a.png", "set/{}/masks/a.png", "set", "set"),
         ("set/images/{}.png", "set/{}.png.png", "set/images", "set"),
         ("a/{}/0.png", "b/val/{}/0_gt.png", "a", "b"),

@@ -75,12 +75,18 @@ def _without(request: Request, data: str, other: str) -> Request:
 def _are_masks(ids: list[str]) -> np.ndarray:
     """Among images: by their names or folders, or as the PNG beside a JPEG."""
     jpegs = {id_.rpartition(".")[0] for id_ in ids if id_.lower().endswith((".jpg", ".jpeg"))}
+    twins = {id_ for id_ in ids if id_.lower().endswith(".png") and id_[:-4] in jpegs}
+    keys = list(map(_key, ids))
+    plain = [(*key[:-1], _MASK_AFFIX.sub("", key[-1], count=1)) for key in keys]
+    # One that has a mask is an image, though knee_L ends as CamVid's masks do.
+    owners = {own for own, key in zip(plain, keys, strict=True) if own != key}
+    owners |= set(map(_key, twins))
     return np.array(
         [
-            bool(_MASK_AFFIX.search(_key(id_)[-1]))
+            (own != key and key not in owners)
             or any(map(_MASK_FOLDER.fullmatch, id_.casefold().split("/")[:-1]))
-            or (id_.lower().endswith(".png") and id_[:-4] in jpegs)
-            for id_ in ids
+            or id_ in twins
+            for id_, own, key in zip(ids, plain, keys, strict=True)
         ]
     )
 
