@@ -225,6 +225,8 @@ def test_a_predictor_takes_deep_and_8_bit_images_in_opencvs_order():
     for values, white in ((RGBA[..., :3], 255), (RGB16, 65535)):
         opened = cv2.imdecode(np.frombuffer(png(values), np.uint8), cv2.IMREAD_UNCHANGED)
         assert predictor(png(values))["output"] == pytest.approx(opened.mean((0, 1)) / white, 1e-5)
+    declared = predictor(Image.open(io.BytesIO(png(RGB12, 12))))["output"]
+    assert declared == pytest.approx(RGB12.mean((0, 1))[::-1] / 4095, 1e-5)
     with pytest.raises(InputError, match="--bit_depth"):
         predictor(png(RGB12))
 

@@ -88,6 +88,9 @@ class Predictor:
     def _read(self, image: Any, bands: int | None) -> StoredImage:
         ignore_exif = self._options.data.ignore_exif
         try:
+            if _is_unread_and_deep(image):
+                image.fp.seek(0)
+                image = image.fp.read()
             if isinstance(image, Image.Image):
                 return from_pillow(image, bands, ignore_exif=ignore_exif)
             if isinstance(image, bytes | str | os.PathLike):
@@ -103,3 +106,9 @@ class Predictor:
             return checked(StoredImage(pixels), bands)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read the image: {brief(error)}") from error
+
+
+def _is_unread_and_deep(image: Any) -> bool:
+    """Pillow would keep only the high byte of its colours, and nothing of a declared depth."""
+    is_unread = getattr(image, "fp", None) and isinstance(image, Image.Image) and not image.tell()
+    return bool(is_unread and any(";16" in str(tile[3]) for tile in image.tile))
