@@ -127,6 +127,15 @@ def test_bands_are_read_in_any_layout():
         read_image(tiff(RGB12, "rgb"), 4, ignore_exif=False)
 
 
+def test_a_stack_of_pages_is_known_as_bands():
+    rows = tiff(np.tile(BANDS[..., :5], (2, 1, 1)), planarconfig=None)
+    with pytest.raises(ValueError, match=r"5 band.*grey or RGB"):
+        read_image(rows, ignore_exif=False)
+    assert picture(rows, ignore_exif=False, side=None).shape == (12, 8, 3)
+    written([tiff(np.moveaxis(BANDS[..., :4], -1, 0), planarconfig=None)])
+    np.testing.assert_array_equal(fed(planned(means(4), normalize="none")[0])[0], BANDS[..., :4])
+
+
 def means(channels, *first):
     """A regressor whose outputs are the means of the channels that it gets."""
     pool = keras.layers.GlobalAveragePooling2D()
@@ -216,6 +225,8 @@ def test_a_predictor_takes_deep_and_8_bit_images_in_opencvs_order():
     for values, white in ((RGBA[..., :3], 255), (RGB16, 65535)):
         opened = cv2.imdecode(np.frombuffer(png(values), np.uint8), cv2.IMREAD_UNCHANGED)
         assert predictor(png(values))["output"] == pytest.approx(opened.mean((0, 1)) / white, 1e-5)
+    declared = predictor(Image.open(io.BytesIO(png(RGB12, 12))))["output"]
+    assert declared == pytest.approx(RGB12.mean((0, 1))[::-1] / 4095, 1e-5)
     with pytest.raises(InputError, match="--bit_depth"):
         predictor(png(RGB12))
 

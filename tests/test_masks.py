@@ -6,9 +6,11 @@ import re
 import shlex
 from pathlib import Path
 
+import cv2
 import keras
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageFilter
 from sklearn.metrics import confusion_matrix
 
@@ -22,6 +24,7 @@ from tfpipe.data.opening import open_source
 from tfpipe.engine.plan import data_digest
 from tfpipe.errors import InputError
 from tfpipe.tasks.metrics.segmentation import count_pixels
+from tfpipe.tasks.segmentation import _own_size
 from tfpipe.tasks.task import make_task
 
 COLOURS = np.array([[0, 0, 0], [200, 30, 10], [20, 190, 30]], np.uint8)
@@ -91,6 +94,27 @@ def test_a_written_mask_reads_back(count):
 @pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA", "P", "I;16"])
 def test_greys_are_classes(mode):
     assert (read(table([Image.fromarray(m).convert(mode) for m in THREE]), 3) == THREE).all()
+
+
+def test_masks_that_pillow_misreads():
+    data, rgb = table(THREE[:1], "tif"), np.dstack([THREE[0]] * 3).astype(np.uint16)
+    for values in (THREE[0].astype(np.int64), THREE[0].astype(np.float64), rgb, rgb * 257):
+        tifffile.imwrite("m0.tif", values)
+        assert (read(data, 3) == THREE[0]).all()
+    tifffile.imwrite("m0.tif", TWO[0] > 0)
+    assert (read(data, 2) == TWO[0]).all()
+    for axis in (0, -1):
+        tifffile.imwrite("m0.tif", np.stack([1 - TWO[0], TWO[0]], axis))
+        assert "several bands" in refusal(data, 2)
+    Image.fromarray(TWO[0]).save("m0.tif", compression="jpeg")
+    assert "is a JPEG" in refusal(data, 2)
+    data = table(THREE[:1])
+    cv2.imwrite("m0.png", rgb * 150)
+    assert (read(data, 301) == THREE[0] * np.int32(150)).all()
+
+
+def test_a_mask_in_alpha_is_not_taken_for_a_blank():
+    assert "alpha" in refusal(table([TWO[0][..., None] * np.uint8([0, 0, 0, 255])]), 2)
 
 
 def test_palettes_that_differ_need_the_colours():
@@ -266,6 +290,15 @@ def test_run_lengths():
         assert cause in refusal(run_table("img,rle", [("i0.png", cell)]), 2)
 
 
+@pytest.mark.parametrize("layout", ["contig", None])
+def test_masks_have_the_size_of_an_image_of_many_bands(layout):
+    bands = np.ones((24, 32, 5), np.float32)
+    tifffile.imwrite("bands.tif", bands, photometric="minisblack", planarconfig=layout)
+    data = run_table("img,rle", [("bands.tif", runs(TWO[0]))])
+    assert (read(data, 2) == TWO[0]).all()
+    assert _own_size(opened(data, 2)[1], 0) == (24, 32)
+
+
 def test_several_rows_of_runs_for_one_image():
     rows = [(f"i{n}.png", k, runs(THREE[n] == k)) for k in (1, 2) for n in range(3)]
     data, both = run_table("ImageId,ClassId,EncodedPixels", rows), "EncodedPixels,ClassId"
@@ -287,6 +320,8 @@ def test_several_rows_of_runs_for_one_image():
         ("set/{}.jpg", "set/truth/{}_mask.png", "set", "set/truth"),
         ("set/{}.tif", "set/{}_mask.tif", "set", "set"),
         ("set/{}.jpg", "set/{}.png", "set", "set"),
+        ("set/{}_L.png", "set/{}_L_mask.png", "set", "set"),
+        ("set/{}_L.jpg", "set/{}_L.png", "set", "set"),
         ("set/{}/images/a.png", "set/{}/masks/a.png", "set", "set"),
         ("set/images/{}.png", "set/{}.png.png", "set/images", "set"),
         ("a/{}/0.png", "b/val/{}/0_gt.png", "a", "b"),
