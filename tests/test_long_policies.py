@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -95,3 +96,22 @@ def test_a_long_policy_is_scored_in_pieces(pets, monkeypatch, adaptive):
     mean = np.mean([pets.probabilities(view) for view in viewed(views, pets.images)], 0)
     found = [float(row["confidence"]) for row in predictions(results)]
     np.testing.assert_allclose(found, mean.max(1), atol=1e-4)
+
+
+def test_a_view_of_another_size_leaves_the_others_in_pieces(monkeypatch):
+    layers = [keras.layers.Conv2D(3, 3), keras.layers.GlobalMaxPooling2D()]
+    model = keras.Sequential([keras.Input((None, None, 3)), *layers, keras.layers.Softmax()])
+    views = "repeat(12, brightness(uniform(0.5, 1))), size(12)"
+    options = {"normalize": "unit", "image_size": 8, "resize": "stretch", "views": views}
+    options |= {"runtime": "tensorflow", "precision": "float32"}
+    expected = tfpipe.Predictor(model, **options)(IMAGES[0])["output"]
+
+    whole = viewer.Viewer.__call__
+    counts = []
+    monkeypatch.setattr(viewer, "_MOST_VALUES", 1000)
+    monkeypatch.setattr(
+        viewer.Viewer, "__call__", lambda *given: counts.append(len(given[2])) or whole(*given)
+    )
+    found = tfpipe.Predictor(model, **options)(IMAGES[0])["output"]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert set(counts) == {1}

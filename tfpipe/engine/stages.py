@@ -49,6 +49,12 @@ class Stages:
         count, rest = len(batch["index"]), {k: v for k, v in batch.items() if k not in ON_THE_HOST}
         wanted = batch.get("wanted", np.full((count, len(forwards)), ALL_VIEWS))
         passes, pixels = np.zeros(count, np.int32), rest.pop("inputs", None)
+        # For all groups or none, as the first stage makes them all.
+        in_pieces = any(
+            self._viewer.needs_pieces(size, views, model.canvas)
+            for model, own in zip(self._models, groups, strict=True)
+            for views in own
+        )
 
         def tensors(arrays: Any) -> Any:
             return tf.nest.map_structure(lambda array: tf.constant(padded(array, size)), arrays)
@@ -59,7 +65,7 @@ class Stages:
 
         def inputs_of(model: int, group: int, rows: np.ndarray) -> Iterable[np.ndarray]:
             views, one = groups[model][group], self._models[model]
-            if self._viewer.needs_pieces(size, views, one.canvas):
+            if in_pieces:
                 own = {"index": columns["index"], "inputs": tensors(pixels)}
                 return self._viewer.in_pieces(rows, own, views, one.canvas, one.normalization)
             images = np.asarray(viewed()[model][group])

@@ -64,6 +64,9 @@ class Viewer:
         normalization: Normalization,
     ) -> Iterator[np.ndarray]:
         """The inputs that `rows`, [views, images], asks for. Few views are made at a time."""
+        if not self._is_long(views):
+            yield np.asarray(self(batch, views, canvas, normalization))[rows.ravel()]
+            return
         count = _views_at_once(rows.shape[1], views, canvas)
         wanted = np.flatnonzero(rows.any(1)).astype(np.int32)
         compiled = self._compiled(views, canvas, normalization)
