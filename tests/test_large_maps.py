@@ -28,6 +28,7 @@ def segmenter(classes, seed, stride, activation=None):
         (4, 1, {"views": "flip, rotate(uniform(5, 25))", "view_weights": [1, 2, 3]}),
         (1, 2, {"views": "vflip, zoom(1.5)", "merge": "max", "ensemble": True}),
         (4, 2, {"views": "flip", "merge": "gmean", "temperature": 2, "ensemble": True}),
+        (4, 1, {"views": "flip", "merge": "gmean", "normalize": "none"}),  # A very sure model.
     ],
 )
 def test_view_by_view_is_the_same_merge(monkeypatch, classes, stride, options):

@@ -103,7 +103,9 @@ class MapMerger:
 
     def _aligned(self, outputs: Any, blend: Any, kind: str) -> tf.Tensor:
         logs = self._scoring.activate(tf.convert_to_tensor(outputs), kind)
-        if logs.shape[0] == 1:
+        # `TINY` bounds how far one sure view can outweigh the others' logarithms.
+        takes_logs = self._how in ("gmean", "logits") or self._scoring.options.temperature != 1
+        if logs.shape[0] == 1 and not takes_logs:
             return logs[0]
         return tf.math.log(merge.weighted_mean(tf.exp(logs), blend) + merge.TINY)
 
