@@ -240,3 +240,17 @@ def test_an_export_names_the_images_that_it_cannot_read():
             served.serve([content])
     flat = encoded(Image.new("RGBA", (8, 6), (1, 2, 3, 255)), "PNG")
     np.testing.assert_allclose(served.serve([flat])["output"], [[1, 2, 3]])
+
+
+@pytest.mark.parametrize(("axes", "bands"), [("CYX", slice(3)), ("ZYX", slice(1))])
+def test_three_pages_are_colours_only_if_they_are_channels(axes, bands):
+    pages = np.random.default_rng(0).integers(0, 4096, (3, 8, 9), np.uint16)
+    tifffile.imwrite("a.tif", pages, imagej=True, metadata={"axes": axes})
+    found = read_image(Path("a.tif").read_bytes(), ignore_exif=False).values
+    assert (found == np.moveaxis(pages[bands], 0, -1)).all()
+
+
+def test_deep_arrays_are_not_taken_for_8_bits():
+    data = np.full((4, 4, 4, 3), 3000), np.zeros(4, int)
+    with pytest.raises(InputError, match="--bit_depth"):
+        tfpipe.evaluate(samples.tiny_model(), data, normalize="unit")

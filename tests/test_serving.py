@@ -10,6 +10,8 @@ from PIL import Image, ImageOps
 
 import tfpipe
 from tests.samples import CLASSES, noise, predictions
+from tfpipe.config.commands import EvaluateOptions, ExportOptions, PredictOptions
+from tfpipe.config.training import PseudoLabelOptions
 from tfpipe.data.exif import upright
 
 VIEWS = "flip, rotate(uniform(-20, 20)) * noise(0.05), blur(1)"
@@ -83,3 +85,10 @@ def test_the_preview_shows_the_models_exact_input(pets):
     for sheet in (with_model, np.asarray(Image.open(without))):
         np.testing.assert_array_equal(sheet[30 : 30 + 9 * 13, 10 : 10 + 13 * 13], expected)
     assert len(with_model) > Image.open(without).height
+
+
+def test_without_labels_the_default_is_the_identity_view(pets):
+    assert tfpipe.predict(**pets.options, limit=2).views == ["identity"]
+    for options in (PredictOptions, ExportOptions, PseudoLabelOptions):
+        assert options.of({}).views.policy.names == ["identity"]
+    assert EvaluateOptions.of({"views": "flip"}).recorded() == {"views": "flip"}

@@ -393,3 +393,10 @@ def test_a_stray_archive_leaves_deep_class_folders_as_they_are():
         Path(f"d/{name}/1/2/3/4.png").write_bytes(b"4")
     write_tar("d/old.tar", {"a/1.png": b"1", "b/1.png": b"1"})
     assert opened("d").ids[0] == "a/1/2/3/4.png"
+
+
+def test_a_label_in_the_folders_names_is_not_replaced_by_another_column():
+    Path("set/label=0").mkdir(parents=True)
+    write_parquet("set/label=0/part.parquet", {"image": [b"i"], "fold": [1]})
+    with pytest.raises(InputError, match="'label' only in its folders"):
+        opened("set")

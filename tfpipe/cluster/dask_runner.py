@@ -57,7 +57,7 @@ def dask_runner(local: Runner, command: str, options: EvaluateOptions) -> Iterat
     job = _Job(
         token=uuid.uuid4().hex,
         command=command,
-        keywords=options.changed() | anchored | {"dask": None},
+        keywords={"views": options.views.views} | options.changed() | anchored | {"dask": None},
         parts=own.parts,
         behaviour=behaviour_of(local.plan, own),
     )

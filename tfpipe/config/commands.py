@@ -50,6 +50,10 @@ class EvaluateOptions(CommandOptions):
         if self.run.adaptive and self.task.merge != "mean":
             raise InputError("--adaptive stops on the running mean, so it needs --merge=mean.")
         self.ranking.check(self.task)
+        true, output = self.data.mask_dir, self.output.output_dir
+        is_inside = true and output and files.absolute(true) == files.absolute(f"{output}/masks")
+        if is_inside and "save_masks" in self.changed():
+            raise InputError("--save_masks would write into --mask_dir. Change --output_dir.")
 
     @property
     def custom_views(self) -> list[Custom]:
@@ -83,8 +87,7 @@ class EvaluateOptions(CommandOptions):
 
     def recorded(self) -> dict[str, Any]:
         """The options that decide the results, as JSON that means the same from any folder."""
-        # The views are there in any case, as commands differ in their default.
-        values = self.changed("value", "content") | {"views": self.views.views}
+        values = self.changed("value", "content")
         if folders := imports.folders_of(self.code):
             values["import_dirs"] = folders
         return {name: as_data(name, value) for name, value in values.items()}
@@ -93,6 +96,7 @@ class EvaluateOptions(CommandOptions):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PredictOptions(EvaluateOptions):
     DEFAULTS: ClassVar = {"views": "identity"}  # With no labels, nothing shows that a view harms.
+    HELP: ClassVar = {"views": "The policy, such as 'flip'. Measure it with evaluate first."}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -45,8 +45,9 @@ class ModelOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ViewOptions(Options):
+    # None, so that run.flags has a `flip` that was asked for, and `predict` then takes it.
     views: Any = by_content(
-        "flip", "text", "The policy, such as 'identity, hflip, rotate([-10, 10])'."
+        None, "text", "The policy, such as 'identity, hflip, rotate([-10, 10])'. Default: flip."
     )
     functions: Mapping[str, Callable[..., Any]] | None = by_content(
         None, "python", "Custom views, under the names that the policy calls them by."
@@ -60,7 +61,8 @@ class ViewOptions(Options):
 
     @functools.cached_property
     def policy(self) -> Policy:
-        return parse_policy(self.views, weights=self.view_weights, functions=self.functions)
+        views = "flip" if self.views is None else self.views
+        return parse_policy(views, weights=self.view_weights, functions=self.functions)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -142,6 +142,7 @@ class PseudoLabelOptions(TrainingCommandOptions):
     DEFAULTS: ClassVar = PredictOptions.DEFAULTS
     HELP: ClassVar = {
         **TrainingCommandOptions.HELP,
+        **PredictOptions.HELP,
         "model": "The model that labels. A module:function without --weights is first trained on "
         "--train_data. Retraining needs a Keras model, and never changes its file.",
         "weights": "A .weights.h5 or a checkpoint for --model.",

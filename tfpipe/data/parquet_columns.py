@@ -65,6 +65,8 @@ class Layout:
         labels = {name: named(name) for name in options.label_column if request.labelled}
         refusal = ""
         if request.labelled and not labels:
+            if not others and sum(map(_has_images, schema)) > 1:
+                raise InputError(f"{path} has masks, which are read only from files.")
             rest = Header(path, "", others, 0, -1)
             taken = [at for at, name in enumerate(others) if name in groups.values()]
             key = options.label_key

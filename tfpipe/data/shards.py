@@ -19,6 +19,7 @@ _ARCHIVE = re.compile(r"\.(zip|tar)(?=/)", re.IGNORECASE)
 _NUMBER = re.compile(
     r"[0-9]+(?:-of-(?P<count>[0-9]+))?(?:-[0-9a-f-]{16,}(?:[.]c[0-9]+)?)?(?=(?:[.][a-z]+)+$)"
 )
+_PARTITION = re.compile(r"(?:^|/)(?!split=)(\w+)=[^/]*/[^/]*[.]parq(?:uet)?$")
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val)(?:ing|id|idation)?(?![a-z])")
 
 
@@ -87,6 +88,12 @@ def has(request: Request, endings: tuple[str, ...]) -> bool:
 def choose(request: Request, endings: tuple[str, ...]) -> tuple[list[str], list[str]]:
     """The shards, and notes on them. A score is never of several splits, or of half a download."""
     paths, is_folder = _of_kind(request.paths, endings), files.is_folder(request.data)
+    is_named = request.options.label_column or request.options.label_key
+    if request.labelled and not is_named and (partition := _PARTITION.search(paths[0])):
+        raise InputError(
+            f"{request.data} has its column {partition[1]!r} only in its folders' names. Save it "
+            "without partition_cols; or, if another column has the labels, give --label_column."
+        )
     sets: dict[str, list[str]] = {}
     for path in paths:
         folder, name = os.path.split(path)

@@ -64,11 +64,17 @@ def _is_one_row(page: Any) -> bool:
     return bool(shape_of(page)[1] != page.imagewidth)
 
 
+def _is_stack_of_colours(page: Any) -> bool:
+    """Three pages that are channels, as ImageJ writes them, and not frames or slices."""
+    is_stack = page.samplesperpixel == 1 and shape_of(page)[2] == 3
+    return bool(is_stack and page.parent.series[0].axes in ("CYX", "QYX"))
+
+
 def colours(page: Any) -> int:
     """How many bands there are, without alpha or any extras beside colours."""
     if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO):
         return 3
-    if _is_one_row(page):
+    if _is_one_row(page) or _is_stack_of_colours(page):
         return shape_of(page)[2]
     has_alpha = page.samplesperpixel == 2 and any(one in _ALPHA for one in page.extrasamples)
     return 1 if has_alpha else int(page.samplesperpixel)
@@ -85,7 +91,7 @@ def read_tiff(page: Any, content: bytes, bands: int | None) -> StoredImage | Non
     with with_reason(content):
         turn, bits = Turn.of(page.tags.valueof("Orientation")), int(np.max(page.bitspersample))
         kind = page.photometric, page.samplesperpixel, page.sampleformat, bits
-        if has_bands and _is_one_row(page):
+        if has_bands and page.samplesperpixel == 1:
             values = _values(page, colours(page))
         elif not bands and kind == (_BLACK_IS_ZERO, 1, _UNSIGNED, 16):  # Pillow has its own LZW.
             values, turn = np.atleast_3d(np.asarray(open_image(content, ignore_exif=True))), Turn()

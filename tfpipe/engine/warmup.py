@@ -140,6 +140,11 @@ def _check_pixel_scale(pipeline: Pipeline, pixels: np.ndarray) -> None:
     if divides and pixel_scale.is_normalised(pixels):
         found = pixel_scale.extent(pixels)
         raise InputError(f"normalize starts from pixels of 0 to 255, but {found}. Use 'none'.")
+    if divides and (highest := float(pixels.max())) >= 512:
+        raise InputError(
+            f"normalize starts from pixels of 0 to 255, but these reach {highest:.6g}. Give "
+            "--bit_depth: 12 if white is 4095, and so on; or 8 to take them as they are."
+        )
     pixel_scale.check_colour_steps(pipeline.policy.steps, pixels)
 
 
