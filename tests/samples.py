@@ -167,3 +167,16 @@ def unpack_version1():
         status = path.stat()
         path.write_text(path.read_text().replace("/srv/example", os.getcwd()))
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+class Confidences(list):
+    """Of a table's rows. Equal within float32's rounding, which follows a place in a batch."""
+
+    def __init__(self, rows):
+        super().__init__(float(row["confidence"]) for row in rows)
+
+    def __eq__(self, other):
+        return len(self) == len(other) and np.allclose(self, other, rtol=0, atol=1e-6)
+
+    def __ne__(self, other):
+        return not self == other

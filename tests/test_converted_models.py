@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfpipe
-from tests.samples import CLASSES, predictions, small_model
+from tests.samples import CLASSES, Confidences, predictions, small_model
 from tfpipe.models import loading
 
 
@@ -21,7 +21,7 @@ def run(pets):
         with mock.patch.object(loading, "_load", wraps=loading._load) as load:
             results = tfpipe.evaluate(**options | changes)
         run.results = results
-        return [float(row["confidence"]) for row in predictions(results)], load.called
+        return Confidences(predictions(results)), load.called
 
     return run
 

@@ -141,12 +141,12 @@ def test_several_models_are_ranked_with_their_ensemble_and_outputs(pets):
 
 
 def test_predict_lists_the_top_classes_and_the_disagreement(pets):
-    rows = predictions(tfpipe.predict(**pets.options, class_names=CLASSES, top_k=2))
+    rows = predictions(tfpipe.predict(**pets.options, views="flip", class_names=CLASSES, top_k=2))
     second = np.argsort(-pets.flip_mean(), 1)[:, 1]
     assert [row["prediction_2"] for row in rows] == [CLASSES[at] for at in second]
     distance = np.abs(pets.probabilities() - pets.flip_mean()).sum(1) / 2
     np.testing.assert_allclose([float(row["disagreement"]) for row in rows], distance, atol=1e-5)
-    one = tfpipe.predict(**{**pets.options, "data": pets.folder / pets.ids[3]})
+    one = tfpipe.predict(**{**pets.options, "data": pets.folder / pets.ids[3]}, views="flip")
     assert float(predictions(one)[0]["confidence"]) == pytest.approx(
         float(rows[3]["confidence"]), abs=2e-5
     )
@@ -193,7 +193,7 @@ def test_the_profiler_writes_a_trace(pets):
         ({"task": "regression", "adaptive": True}, "does not apply"),
         ({"task": "segmentation"}, "needs .height, width, classes. or"),
         ({"adaptive": True, "merge": "max"}, "needs --merge=mean"),
-        ({"group_by": "site"}, "needs a CSV"),
+        ({"group_by": "site"}, "needs columns"),
         ({"veiws": "flip"}, "Did you mean 'views'"),
         ({"data": (noise(4, 9, 13, 3) / 255, [0] * 4)}, "these run from"),
     ],

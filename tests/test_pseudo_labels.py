@@ -62,7 +62,7 @@ def test_labels_are_the_confident_answers_and_evaluate_reads_them(pets):
     disagreement = np.abs(pets.probabilities() - merged).sum(1) / 2
     cutoff, limit = float(np.median(merged.max(1))), float(np.quantile(disagreement, 0.7))
     kept = np.flatnonzero((merged.max(1) >= cutoff) & (disagreement <= limit))
-    options = {"min_confidence": cutoff, "max_disagreement": limit, "audit": True}
+    options = {"min_confidence": cutoff, "max_disagreement": limit, "audit": True, "views": "flip"}
     results = tfpipe.pseudo_label(**pets.options, **options)
     rows = written(results)
     assert [row["path"] for row in rows] == [str(pets.folder / pets.ids[i]) for i in kept]
@@ -86,7 +86,7 @@ def test_the_command_chooses_a_cutoff_and_counts_unreadable_images(pets, tmp_pat
     shutil.copytree(pets.folder, "pool")
     Path("pool/broken.png").write_text("no image")
     flags = [*pets.flags, "--data=pool", f"--validation_data={pets.folder}", "--output_dir=out"]
-    assert execute(["pseudo-label", *flags, "--target_precision=0.6"]) == 3
+    assert execute(["pseudo-label", *flags, "--target_precision=0.6", "--views=flip"]) == 3
     merged = pets.flip_mean()
     precision, _, cutoffs = precision_recall_curve(merged.argmax(1) == pets.labels, merged.max(1))
     cutoff = cutoffs[precision[:-1] >= 0.6].min()

@@ -11,7 +11,7 @@ from scipy import ndimage, stats
 
 import tfpipe
 from examples.sector_view import grey_sector
-from tests.samples import noise, predictions, small_model
+from tests.samples import Confidences, noise, predictions, small_model
 from tests.viewing import viewed
 from tfpipe.views.custom import HostFunction
 from tfpipe.views.steps import Custom
@@ -60,7 +60,7 @@ def test_random_crops_fall_on_whole_pixels_everywhere_in_the_margin():
 
 
 def confidences(results):
-    return [float(row["confidence"]) for row in predictions(results)]
+    return Confidences(predictions(results))
 
 
 def test_custom_views_combine_with_builtin_ones_on_either_side(pets):

@@ -74,8 +74,8 @@ def test_listing_takes_a_call_for_each_folder(remote, pets, monkeypatch, marks_f
     monkeypatch.setattr(tf.io.gfile, "listdir", listings := mock.Mock(side_effect=listed))
     monkeypatch.setattr(tf.io.gfile, "isdir", questions := mock.Mock(side_effect=isdir))
     assert open_data(DataOptions(data=f"{remote}/images"), labelled=True).ids.tolist() == pets.ids
-    assert listings.call_count == 1 + 7
-    assert questions.call_count <= 5 + 7 * (not marks_folders)
+    assert listings.call_count <= 3 + 7  # The first two may also be searched for shards.
+    assert questions.call_count <= 8 + 2 * 7 * (not marks_folders)
 
 
 def test_more_reads_are_in_flight_than_there_are_cores(remote, pets, monkeypatch):

@@ -206,7 +206,7 @@ def test_segmentation_draws_the_true_and_the_predicted_mask():
 
 
 def test_predict_counts_its_answers_and_claims_no_score(pets):
-    page = pages.report(tfpipe.predict(**pets.options))
+    page = pages.report(tfpipe.predict(**pets.options, views="flip"))
     assert "no score" in page.answer
     counts = np.bincount(pets.flip_mean().argmax(1))
     shown = [span.text for span in page.figure("The most frequent answers").all("span")]

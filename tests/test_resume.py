@@ -78,7 +78,7 @@ def test_a_changed_run_is_never_mixed_in(options, pets, tmp_path):
     assert jobs.saved(options["output_dir"]) == saved
     results = tfpipe.evaluate(**options, overwrite=True)
     first, second, *_ = samples.predictions(results)
-    assert (results.notes, first["confidence"]) == ([], second["confidence"])
+    assert (results.notes, samples.Confidences([first])) == ([], samples.Confidences([second]))
 
 
 def test_progress_in_another_precision_is_kept_apart(tmp_path):

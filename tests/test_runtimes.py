@@ -111,7 +111,7 @@ def test_adaptive_views_a_predictor_and_a_preview(classifiers, name):
     results = subject.run(tfpipe.evaluate, (IMAGES, LABELS), adaptive=True, audit_share=0)
     assert [int(row["prediction"]) for row in predictions(results)] == mean.argmax(1).tolist()
     options = {"normalize": "unit", "image_size": "9x13", **subject.options}
-    predictor = tfpipe.Predictor(subject.model, **options)
+    predictor = tfpipe.Predictor(subject.model, **options, views="flip")
     np.testing.assert_allclose(predictor(IMAGES[3])["output"], mean[3], atol=1e-4)
     assert predictor.runtime == subject.runtime
     assert Path(tfpipe.preview(subject.model, IMAGES, **options)).stat().st_size

@@ -54,7 +54,7 @@ def write_view(factor=1, in_file=1, only_for=-1):
 
 def confidences(results):
     name = "pseudo_labels.csv" if "labels" in results.summary else "predictions.csv"
-    return [row["confidence"] for row in samples.read_csv(Path(results.output_dir, name))]
+    return samples.Confidences(samples.read_csv(Path(results.output_dir, name)))
 
 
 @pytest.mark.parametrize(
