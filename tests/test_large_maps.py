@@ -12,6 +12,7 @@ from tfpipe.engine.devices import Devices
 from tfpipe.engine.plan import make_plan
 from tfpipe.engine.step import Step, plain_step
 from tfpipe.engine.warmup import probe_of
+from tfpipe.models.runtimes import openvino
 from tfpipe.store.scores import take
 from tfpipe.tasks import large_maps
 
@@ -54,6 +55,7 @@ def test_a_run_by_view_has_the_same_scores_and_masks(monkeypatch):
     model = segmenter(4, 0, 1, "softmax")
     expected = tfpipe.evaluate(model, data, **options, output_dir="whole")
     monkeypatch.setattr(map_scorer, "MOST_MAP_VALUES", 1)
+    monkeypatch.setattr(openvino, "_LARGE_OUTPUT", 1)
     found = tfpipe.evaluate(model, data, **options, output_dir="by_view")
     assert found.summary["batch_size"] == 1 < expected.summary["batch_size"]
     assert found.metrics == pytest.approx(expected.metrics)

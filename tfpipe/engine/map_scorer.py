@@ -14,6 +14,7 @@ from tfpipe.engine.plan import Pipeline
 from tfpipe.engine.scorer import Probed, Scorer, check_sound
 from tfpipe.engine.stages import ALL_VIEWS
 from tfpipe.engine.step import Step, StepResult, leading_place
+from tfpipe.host import cores
 from tfpipe.store.scores import ModelScores, Scores
 from tfpipe.tasks import maps
 from tfpipe.tasks.large_maps import MapMerger
@@ -48,7 +49,7 @@ class MapScorer(Scorer):
         super().__init__(step, devices, 1)
         self._pipeline, self._scoring = step.pipeline, step.pipeline.task.scoring
         self._canvas = step.pipeline.models[0].canvas.frame.canvas
-        self._merger = MapMerger(self._scoring, self._canvas)
+        self._merger = MapMerger(self._scoring, self._canvas, max(1, cores() // devices.streams))
         self._prepared = tf.function(self._prepare, autograph=False)
 
     def _score(self, source: Source, batches: Iterator[Batch]) -> Iterator[Scores]:

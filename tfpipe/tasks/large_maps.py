@@ -6,7 +6,8 @@ while XLA would make several copies of a whole map, whose memory TensorFlow neve
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,8 @@ class ViewMap(NamedTuple):
 class MapMerger:
     """A total is [canvas pixels, classes]."""
 
-    def __init__(self, scoring: Scoring, canvas: Size) -> None:
+    def __init__(self, scoring: Scoring, canvas: Size, threads: int) -> None:
+        self._threads = threads
         self._scoring, self._how, self._canvas = scoring, scoring.options.merge, canvas
         self._shape = math.prod(canvas), scoring.task.outputs
         self._share, self._alone, self._finished = (
@@ -58,24 +60,25 @@ class MapMerger:
 
     def baseline(self, view: ViewMap) -> np.ndarray:
         found = np.empty(self._shape, np.float32)
-        for part in self._parts():
-            found[part] = self._alone(*view.at(part))
+        self._in_parts(lambda part: np.copyto(found[part], self._alone(*view.at(part))))
         return self._as_map(found)
 
     def add(self, total: np.ndarray, view: ViewMap, weights: np.ndarray, number: int) -> None:
         """`weights` are all the views', [views, canvas pixels, 1], and this is view `number`."""
-        for part in self._parts():
+
+        def add_part(part: slice) -> None:
             share = self._share(*view.at(part), weights[:, part], np.int32(number))
             self._join(total[part], np.asarray(share))
 
+        self._in_parts(add_part)
+
     def add_model(self, everyone: np.ndarray, total: np.ndarray, models: int) -> None:
-        for part in self._parts():
-            self._join(everyone[part], total[part] / (1 if self._how == "max" else models))
+        divisor = 1 if self._how == "max" else models
+        self._in_parts(lambda part: self._join(everyone[part], total[part] / divisor))
 
     def finish(self, total: np.ndarray) -> np.ndarray:
         """Probabilities, [1, height, width, classes], in the total's memory."""
-        for part in self._parts():
-            total[part] = self._finished(total[part])
+        self._in_parts(lambda part: np.copyto(total[part], self._finished(total[part])))
         return self._as_map(total)
 
     def on_a_grid(self, view: ViewMap, weights: np.ndarray) -> tuple[tf.Tensor, np.ndarray]:
@@ -90,10 +93,13 @@ class MapMerger:
             resized[..., at : at + 16] = tf.image.resize(logs[..., at : at + 16], window)
         return resized
 
-    def _parts(self) -> Iterator[slice]:
+    def _in_parts(self, work: Callable[[slice], None]) -> None:
         pixels, classes = self._shape
         size = max(1, _VALUES_AT_ONCE // classes)
-        return (slice(at, at + size) for at in range(0, pixels, size))
+        first, *others = (slice(at, at + size) for at in range(0, pixels, size))
+        work(first)  # Alone, so that it is compiled once.
+        with ThreadPoolExecutor(self._threads) as pool:
+            list(pool.map(work, others))
 
     def _as_map(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(1, *self._canvas, -1)

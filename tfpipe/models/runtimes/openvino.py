@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import math
 import queue
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from tfpipe.models.runtime import Forward, Holder, Runtime, in_calls_of
 from tfpipe.views.geometry import Size
 
 _TYPES = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+_LARGE_OUTPUT = 2**22  # Values.
 # Its bindings deadlock if two threads make the process's first call together.
 _FIRST_USE = threading.RLock()
 
@@ -46,7 +48,7 @@ class OpenVino(Runtime):
         """`model.call` is a `Converted`."""
         super().__init__(model, sizes, output_name)
         self._converted, self.output_shape = model.call
-        self._ready: dict[Any, tuple[Any, queue.SimpleQueue]] = {}
+        self._ready: dict[Any, tuple[Any, queue.SimpleQueue, Any]] = {}
         # Any other would be emulated.
         usual = _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
         self.precisions = tuple(name for name in _TYPES if _TYPES[name] == usual != "f32")
@@ -83,9 +85,9 @@ class OpenVino(Runtime):
                 with _FIRST_USE:
                     if key not in ready:
                         model = self._compiled(images.shape, precision, settings)
-                        idle: queue.SimpleQueue = queue.SimpleQueue()
-                        output = _infer(model, idle, images)
-                        ready[key] = model, idle
+                        own = model, queue.SimpleQueue(), _large_output(model)
+                        output = _infer(*own, images)
+                        ready[key] = own
                         return output
             return _infer(*ready[key], images)
 
@@ -140,12 +142,23 @@ def _converting(runtime: Runtime | None) -> Iterator[None]:
         raise fault from error
 
 
-def _infer(model: Any, idle: queue.SimpleQueue, images: np.ndarray) -> np.ndarray:
+def _large_output(model: Any) -> Any:
+    port = model.outputs[0]
+    return port if port.partial_shape.is_static and math.prod(port.shape) > _LARGE_OUTPUT else None
+
+
+def _infer(model: Any, idle: queue.SimpleQueue, port: Any, images: np.ndarray) -> np.ndarray:
     try:
         request = idle.get_nowait()
     except queue.Empty:
         request = model.create_infer_request()
-    output = request.infer([shareable(images)], share_inputs=True)[0]
+    if port is not None:
+        # Straight into the caller's array, as a map may take hundreds of megabytes.
+        output = np.empty(tuple(port.shape), port.element_type.to_dtype())
+        request.set_output_tensor(0, library().Tensor(output, shared_memory=True))
+        request.infer([shareable(images)], share_inputs=True, share_outputs=True)
+    else:
+        output = request.infer([shareable(images)], share_inputs=True)[0]
     idle.put(request)
     return np.reshape(output, (len(images), *(output.shape[1:] or [1])))
 
