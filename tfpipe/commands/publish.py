@@ -172,6 +172,7 @@ def _write_tables(pipeline: Pipeline, place: Path, ids: np.ndarray, rows: Rows) 
     shown = pipeline.task.presentation
     extra: Rows = {name: rows[name] for name in ("disagreement", "views") if name in rows}
     tables = [{"id": ids, **shown.predictions(rows), **extra}]
-    tables += shown.tables(rows) if pipeline.is_labelled else []
+    for table in shown.tables(rows) if pipeline.is_labelled else ():
+        tables.append({"id": ids[table.pop("row")], **table} if "row" in table else table)
     for name, table in zip(_table_names(pipeline), tables, strict=True):
         write_table(place / name, table)

@@ -28,7 +28,7 @@ class Presentation(TaskPart, abc.ABC):
         """The columns of `predictions.csv` after `id`."""
 
     def tables(self, rows: Rows) -> list[Rows]:
-        """One for each of `table_names`."""
+        """One for each of `table_names`. A column `row`, of places in `rows`, becomes `id`."""
         return []
 
     def has_image_files(self, *, labelled: bool) -> bool:

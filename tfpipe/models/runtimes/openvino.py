@@ -85,7 +85,7 @@ class OpenVino(Runtime):
                 with _FIRST_USE:
                     if key not in ready:
                         model = self._compiled(images.shape, precision, settings)
-                        own = model, queue.SimpleQueue(), _large_output(model)
+                        own = model, queue.SimpleQueue[Any](), _large_output(model)
                         output = _infer(*own, images)
                         ready[key] = own
                         return output
