@@ -137,6 +137,9 @@ class OutputOptions(Options):
         0, "int", "More unreadable images than this end with exit status 3.", least=0
     )
     quiet: bool = operational(False, "bool", "Show no progress and no notes.")
+    thumbnails: bool = operational(
+        True, "bool", "Show some of the images in the report. --nothumbnails leaves them out."
+    )
     flagfiles: tuple[str, ...] = operational(
         (), "python", "The files that these options came from, which are inputs of the command."
     )

@@ -17,6 +17,7 @@ from tfpipe.store import version1
 from tfpipe.store.fingerprint import Fingerprint, digest_of
 from tfpipe.store.output_folder import OutputFolder, recorded_files
 from tfpipe.store.results import RESULTS
+from tfpipe.store.thumbnails import has_thumbnails, page_bytes
 from tfpipe.views.custom import UNCHECKED
 
 REPORT = "report.html"
@@ -73,6 +74,7 @@ class RunFolder:
     repeat: bool = False
     inputs: Callable[[], Iterable[str]] = tuple
     is_default: bool = False
+    thumbnails: bool = True
 
     def __post_init__(self) -> None:
         self._files = OutputFolder(self.path, "results", self.inputs)
@@ -129,7 +131,8 @@ class RunFolder:
         """Its files name the inputs' paths, where others may be by now; or one of them is gone."""
         then, now = results.get("options") or {}, self.options or {}
         has_moved = any(then.get(name) != now.get(name) for name in _PATH_OPTIONS)
-        return has_moved or self._files.lacks_any(names)
+        shows_too_much = not self.thumbnails and has_thumbnails(self._files.file(REPORT))
+        return has_moved or shows_too_much or self._files.lacks_any(names)
 
     def earlier_results(self, note: Note) -> dict[str, Any]:
         note("This run has finished before. --overwrite would run it again.")
@@ -223,7 +226,7 @@ class RunFolder:
                 (stage / name).write_bytes(text.encode())
             finish()
             try:
-                page = report().encode()
+                page = page_bytes(report(), thumbnails=self.thumbnails)
             except Exception as error:  # The results are worth more than their pictures.
                 note(f"There is no {REPORT}, as drawing it failed: {brief(error)}")
             else:
@@ -290,6 +293,7 @@ def open_run_folder(
         repeat or not fingerprint.is_repeatable,
         lambda: itertools.chain(options.input_files(), inputs()),
         is_default=not options.output.output_dir,
+        thumbnails=options.output.thumbnails,
     )
 
 

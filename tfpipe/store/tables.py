@@ -1,14 +1,16 @@
 """CSV files, in which a user's text stays text."""
 
+import contextlib
 import csv
 import io
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfpipe.data.spreadsheet import as_text
+from tfpipe import files
+from tfpipe.data.spreadsheet import as_text, from_text
 
 _ROWS_AT_ONCE = 16384
 
@@ -21,6 +23,25 @@ def write_table(path: Path, columns: Mapping[str, np.ndarray]) -> None:
         for start in range(0, count, _ROWS_AT_ONCE):
             cells = [_cells(column[start : start + _ROWS_AT_ONCE]) for column in columns.values()]
             file.write(_lines(zip(*cells, strict=True)))
+
+
+def read_cells(path: str) -> dict[str, list[str]]:
+    with files.reading_text(path) as text:
+        return {name: rest for name, *rest in zip(*filter(None, csv.reader(text)), strict=True)}
+
+
+def read_table(path: str, names: Collection[str]) -> dict[str, np.ndarray]:
+    """Columns of numbers become numbers, except ids and the classes' `names`."""
+    columns = {}
+    for name, cells in read_cells(path).items():
+        column = np.array(list(map(from_text, cells)), object)
+        if name != "id" and not set(cells) <= set(names):
+            for kind in (np.int64, np.float64):
+                with contextlib.suppress(ValueError, OverflowError):
+                    column = np.array(cells, kind)
+                    break
+        columns[from_text(name)] = column
+    return columns
 
 
 def _cells(column: np.ndarray) -> list[Any]:

@@ -1,0 +1,45 @@
+"""The numbers of a run, as Python and a notebook get them, and a report without pictures."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tfpipe
+from tests.samples import CLASSES
+from tfpipe.store.tables import read_table, write_table
+
+
+def test_a_table_reads_back_the_same():
+    columns = {
+        "id": np.array(["007", "1", "=2"]),
+        "label": np.array(["01", "1", "1e3"]),
+        "count": np.array([1, -2, 3]),
+        "value": np.float32([1234567, 1234568, 0.12345678]),
+    }
+    write_table(Path("t.csv"), columns)
+    found = read_table("t.csv", ["01", "1", "1e3"])
+    for name, column in columns.items():
+        assert found[name].astype(column.dtype).tolist() == column.tolist()
+    assert found["count"].dtype == np.int64
+
+
+def test_results_give_arrays_and_a_report_can_lose_its_pictures(pets):
+    results = tfpipe.evaluate(**pets.options, save_outputs=True, output_dir="<out>")
+    frame = pd.DataFrame(results.predictions).set_index("id")
+    assert frame.loc[pets.ids, "label"].tolist() == [CLASSES[at] for at in pets.labels]
+    np.testing.assert_allclose(frame["confidence"], pets.flip_mean().max(1), atol=1e-5)
+    np.testing.assert_allclose(results.outputs["identity"], pets.probabilities(), atol=1e-5)
+    shown = results._repr_html_()
+    assert f"<td>{results.metrics['top1']:.4f}</td>" in shown
+    assert "<out>" not in shown
+
+    report = Path("<out>/report.html")
+    assert "data:image" in report.read_text()
+    tfpipe.evaluate(**pets.options, save_outputs=True, output_dir="<out>", thumbnails=False)
+    assert "data:image" not in report.read_text()
+
+    tfpipe.evaluate(**pets.options, limit=5, output_dir="<out>", overwrite=True)
+    with pytest.raises(tfpipe.InputError, match="replaced"):
+        _ = results.predictions
