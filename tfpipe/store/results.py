@@ -4,14 +4,9 @@ import dataclasses
 import os
 from typing import Any, Self
 
-import numpy as np
-
 from tfpipe import files
-from tfpipe.config.tasks import TASKS, ProbabilityOptions
 from tfpipe.errors import InputError
 from tfpipe.store.notebook import as_html
-from tfpipe.store.tables import read_table
-from tfpipe.store.view_outputs import open_outputs
 
 FORMAT_VERSION = 1
 RESULTS = "results.json"
@@ -35,37 +30,21 @@ class Results:
         return cls(folder, summary)
 
     @property
-    def predictions(self) -> dict[str, np.ndarray]:
-        """The columns of `predictions.csv`, as `pandas.DataFrame` takes them."""
-        self._check_is_current()
-        if not files.exists(path := files.join(self.output_dir, "predictions.csv")):
-            raise InputError(f"{self.output_dir} has no predictions.csv.")
-        return read_table(path, self.summary.get("class_names") or ())
+    def predictions(self) -> dict[str, Any]:
+        """The columns of `predictions.csv` as arrays, which `pandas.DataFrame` takes."""
+        return self._arrays().predictions(self.output_dir, self.summary)
 
     @property
-    def outputs(self) -> dict[str, np.ndarray]:
+    def outputs(self) -> dict[str, Any]:
         """Each view's probabilities or values, [images, outputs]. It needs `save_outputs`."""
-        self._check_is_current()
-        with open_outputs(self._folder_of_outputs()) as saved:
-            values = saved.values[..., 1] if saved.values.ndim == 4 else saved.values
-            are_logs = issubclass(TASKS[saved.header["task"]], ProbabilityOptions)
-            return {
-                view: np.exp(np.asarray(values[:, at])) if are_logs else np.array(values[:, at])
-                for at, view in enumerate(saved.header["views"])
-            }
+        return self._arrays().outputs(self.output_dir, self.summary)
 
-    def _folder_of_outputs(self) -> str:
-        """Of several models, that of the one that these results describe."""
-        models = files.join(self.output_dir, "models")
-        for folder in (files.join(models, name) for name, _ in files.entries(models)):
-            run = (files.read_json(files.join(folder, "outputs/outputs.json")) or {}).get("run", {})
-            if all(run.get(key) == self.summary.get(key) for key in ("model", "fingerprint")):
-                return folder
-        return self.output_dir
+    def _arrays(self) -> Any:
+        from tfpipe.store import run_arrays  # Late, so that importing tfpipe loads no NumPy.
 
-    def _check_is_current(self) -> None:
         if self.load(self.output_dir).summary.get("fingerprint") != self.summary.get("fingerprint"):
             raise InputError(f"Another run has replaced the one in {self.output_dir}.")
+        return run_arrays
 
     def _repr_html_(self) -> str:
         return as_html(self.output_dir, self.summary)
