@@ -6,11 +6,11 @@ from tfpipe.config import tasks
 from tfpipe.config.options import Options, option
 from tfpipe.errors import InputError, suggestion
 
-LOWER_IS_BETTER = ("nll", "brier", "ece", "mae", "rmse")
+LOWER_IS_BETTER = ("nll", "brier", "ece", "mae", "rmse", "mean_size")
 METRICS: dict[type[tasks.TaskOptions], tuple[str, ...]] = {
     tasks.ClassificationOptions: (
         *("top1", "top5", "balanced_accuracy", "macro_f1", "kappa", "mcc"),
-        *("nll", "brier", "ece", "auc", "quadratic_kappa"),
+        *("nll", "brier", "ece", "auc", "quadratic_kappa", "coverage", "mean_size"),
     ),
     tasks.MultilabelOptions: ("mean_average_precision", "micro_f1", "macro_f1", "exact_match"),
     tasks.RegressionOptions: ("mae", "rmse", "r2", "within_tolerance"),

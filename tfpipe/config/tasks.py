@@ -73,6 +73,19 @@ class ProbabilityOptions(TaskOptions):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _NumberedLabelOptions(ProbabilityOptions):
     label_offset: int = option(0, "int", "Added to numeric labels: -1 if they count from 1.")
+    threshold: float | tuple[float, ...] | None = option(
+        None,
+        "floats",
+        "The probability above which the second of two classes is the answer, or a label is set. "
+        "Multi-label also takes one for each label. Default: 0.5.",
+        least=0,
+        most=1,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.threshold, tuple) and len(self.threshold) == 1:
+            object.__setattr__(self, "threshold", self.threshold[0])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,13 +96,26 @@ class ClassificationOptions(_NumberedLabelOptions):
     restrict_classes: bool = option(False, "bool", "Mask the outputs that the data lacks.")
     ordered_classes: bool = option(False, "bool", "Add quadratic kappa, for graded classes.")
     top_k: int = option(5, "int", "predict: how many classes to list.", least=1, most=1000)
+    probabilities: bool = option(
+        False, "bool", "Give predictions.csv a column p_NAME with each class's probability."
+    )
+    set_threshold: float | None = option(
+        None,
+        "float",
+        "The prediction set has each class whose probability is at least this; "
+        "analyze --coverage gives it.",
+        least=0,
+        most=1,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.threshold, tuple):
+            raise InputError("--threshold is one number, except under --task=multilabel.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MultilabelOptions(_NumberedLabelOptions):
-    threshold: float = option(
-        0.5, "float", "Multi-label: the probability above which a label is set.", least=0, most=1
-    )
     label_format: str = option(
         "auto",
         "text",

@@ -49,6 +49,11 @@ class AdaptiveScorer(Scorer):
         """`audited` is from `audit_sample`."""
         if any(len(groups) > 1 for groups in step.groups):
             raise InputError("--adaptive needs views of one input size.")
+        for name in ("threshold", "set_threshold"):
+            if getattr(step.pipeline.task.options, name) is not None:
+                raise InputError(
+                    f"--adaptive keeps only the top class, so it cannot take --{name}."
+                )
         policy = step.pipeline.policy
         order = running_order(policy.weights, policy.identity)
         self._order = [policy.views[at] for at in order]

@@ -12,9 +12,10 @@ from tfpipe.errors import InputError
 from tfpipe.tasks.figures import Confusions, Curves, Figure, Series
 from tfpipe.tasks.label_order import order_advice
 from tfpipe.tasks.metrics.classification import calibration, confusion_cells
+from tfpipe.tasks.prediction_sets import PredictionSets
 from tfpipe.tasks.presentation import Presentation, Rankings
 from tfpipe.tasks.samples import Samples
-from tfpipe.tasks.scoring import Scoring, Tensors
+from tfpipe.tasks.scoring import Scoring, Tensors, lead_over
 from tfpipe.tasks.task import Rows, Task
 from tfpipe.views.policy import Policy
 
@@ -30,13 +31,15 @@ class _Scoring(Scoring):
         return tf.nn.log_softmax(tf.where(self.task.present, logs, _MASKED))
 
     def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:
-        scores = {
-            "prediction": tf.argmax(merged, -1, tf.int32),
-            "confidence": tf.reduce_max(merged, -1),
-        }
+        confidence, answer = self._best(merged, 1)
+        scores = {"prediction": answer[:, 0], "confidence": confidence[:, 0]}
+        if self.options.probabilities:
+            scores["probability"] = merged
+        if self.task.sets:
+            scores |= self.task.sets.score(merged, label)
         if label is None:
-            top = tf.math.top_k(merged, min(self.options.top_k, self.task.outputs))
-            return {**scores, "top_classes": top.indices, "top_probabilities": top.values}
+            shares, best = self._best(merged, min(self.options.top_k, self.task.outputs))
+            return {**scores, "top_classes": best, "top_probabilities": shares}
         classes = np.arange(self.task.outputs, dtype=np.int32)
         is_label = tf.cast(tf.equal(label[:, None], classes), tf.float32)
         own = tf.reduce_sum(merged * is_label, -1, keepdims=True)
@@ -53,7 +56,29 @@ class _Scoring(Scoring):
         return scores
 
     def score_each_view(self, values: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-        return tf.equal(tf.argmax(values, -1, tf.int32), label)
+        ranked = values if self.options.threshold is None else self.baseline(values)
+        return tf.equal(self._best(ranked, 1)[1][..., 0], label)
+
+    def lead(self, merged: tf.Tensor, label: tf.Tensor | None) -> tf.Tensor:
+        lead, sets = super().lead(merged, label), self.task.sets
+        if self.options.threshold is not None:
+            at_threshold = lead_over(merged[:, 1], merged[:, 0], self.options.threshold)
+            lead = tf.minimum(lead, at_threshold) if sets else at_threshold
+        if sets and 0 < sets.threshold < 1:
+            lead = tf.minimum(
+                lead, tf.reduce_min(lead_over(merged, 1 - merged, sets.threshold), -1)
+            )
+        return lead
+
+    def _best(self, merged: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """The probabilities of that many classes, and the classes: the answer, then its rivals."""
+        if self.options.threshold is not None:
+            is_second = merged[..., 1:] > self.options.threshold
+            shares = tf.where(is_second, merged[..., ::-1], merged)
+            return shares[..., :count], tf.where(is_second, [1, 0], [0, 1])[..., :count]
+        if count == 1:
+            return tf.reduce_max(merged, -1)[..., None], tf.argmax(merged, -1, tf.int32)[..., None]
+        return tuple(tf.math.top_k(merged, count))
 
 
 class _Presentation(Presentation):
@@ -66,11 +91,14 @@ class _Presentation(Presentation):
             "confidence": rows["confidence"],
         }
         if "label" in rows:
-            return {"label": self.task.named(rows["label"]), **columns}
-        for rank in range(1, rows["top_classes"].shape[1]):
+            columns = {"label": self.task.named(rows["label"]), **columns}
+        for rank in range(1, rows["top_classes"].shape[1] if "top_classes" in rows else 0):
             columns[f"prediction_{rank + 1}"] = self.task.named(rows["top_classes"][:, rank])
             columns[f"confidence_{rank + 1}"] = rows["top_probabilities"][:, rank]
-        return columns
+        if sets := self.task.sets:
+            columns["set"] = sets.in_words(rows["set"], rows["set_size"], self.task.names)
+            columns["set_size"] = rows["set_size"]
+        return columns | (self._probabilities(rows) if self.options.probabilities else {})
 
     def tables(self, rows: Rows) -> list[Rows]:
         pairs, counts = np.unique(confusion_cells(rows, self.task.outputs), return_counts=True)
@@ -78,9 +106,16 @@ class _Presentation(Presentation):
         return [{"label": label, "prediction": prediction, "count": counts}]
 
     def served(self, scores: Tensors) -> Tensors:
-        if not self.task.class_names:
-            return {}
-        return {"class_name": tf.gather(self.task.names.tolist(), scores["prediction"])}
+        more = {"set": self.task.sets.members(scores["output"])} if self.task.sets else {}
+        if self.task.class_names:
+            more["class_name"] = tf.gather(self.task.names.tolist(), scores["prediction"])
+        return more
+
+    def caption(self, merged: np.ndarray) -> str:
+        if self.options.threshold is None:
+            return super().caption(merged)
+        answer = int(merged[1] > self.options.threshold)
+        return f"{self.task.names[answer]} {merged[answer]:.2f}"
 
     def in_words(self, row: Rows) -> tuple[str | None, str]:
         label = str(self.task.names[row["label"][0]]) if "label" in row else None
@@ -118,7 +153,18 @@ class Classification(Task):
     present: np.ndarray | None = None  # The classes that --restrict_classes leaves.
 
     def _count_outputs(self, shape: list[int]) -> int:
-        return max(super()._count_outputs(shape), 2)
+        classes = max(super()._count_outputs(shape), 2)
+        if classes > 2 and self.options.threshold is not None:
+            raise InputError(
+                f"--threshold chooses between two classes, and the model has {classes}. "
+                "If each output is a label of its own, give --task=multilabel."
+            )
+        return classes
+
+    @property
+    def sets(self) -> PredictionSets | None:
+        threshold = self.options.set_threshold
+        return None if threshold is None else PredictionSets(threshold, self.outputs)
 
     def check(self, policy: Policy, canvas: Canvas, *, has_manifest_labels: bool) -> None:
         if self.options.restrict_classes and not has_manifest_labels:

@@ -5,11 +5,11 @@ import tensorflow as tf
 
 from tfpipe.data import multilabels
 from tfpipe.data.source import TEXT, Source
+from tfpipe.errors import InputError
 from tfpipe.tasks.figures import Figure
-from tfpipe.tasks.merge import TINY
 from tfpipe.tasks.metrics.multilabel import label_lists, marks, wrong_labels
 from tfpipe.tasks.presentation import Presentation, Rankings, by_confidence, by_error
-from tfpipe.tasks.scoring import Scoring, Tensors, yes_or_no
+from tfpipe.tasks.scoring import Scoring, Tensors, lead_over, yes_or_no
 from tfpipe.tasks.task import Rows, Task
 
 
@@ -21,25 +21,22 @@ class _Scoring(Scoring):
         return yes_or_no(tf.reshape(outputs, [-1, self.task.outputs]), kind)
 
     def lead(self, merged: tf.Tensor, label: tf.Tensor | None) -> tf.Tensor:
-        no, yes = tf.unstack(tf.math.log(merged + TINY), axis=-1)
-        threshold = np.clip(self.options.threshold, 1e-7, 1 - 1e-7)
-        return tf.reduce_min(tf.abs(yes - no - np.log(threshold / (1 - threshold))), -1)
+        return tf.reduce_min(lead_over(merged[..., 1], merged[..., 0], self.task.thresholds), -1)
 
     def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:
         return {
             "probability": merged[..., 1],
-            "prediction": merged[..., 1] > self.options.threshold,
+            "prediction": merged[..., 1] > self.task.thresholds,
         }
 
 
 class _Presentation(Presentation):
     def predictions(self, rows: Rows) -> Rows:
-        names = self.task.names.astype(str)
         lists = {
-            column: np.array(label_lists(names, is_set), TEXT)
+            column: np.array(label_lists(self.task.names, is_set), TEXT)
             for column, is_set in marks(rows).items()
         }
-        return lists | {f"p_{name}": rows["probability"][:, at] for at, name in enumerate(names)}
+        return lists | self._probabilities(rows)
 
     def in_words(self, row: Rows) -> tuple[str | None, str]:
         words = self.task.pairing.in_words
@@ -47,7 +44,7 @@ class _Presentation(Presentation):
         return label, words(row, "prediction")[0] or "none"
 
     def caption(self, merged: np.ndarray) -> str:
-        chosen = np.flatnonzero(merged[:, 1] > self.options.threshold)
+        chosen = np.flatnonzero(merged[:, 1] > self.task.thresholds)
         return ", ".join(map(str, self.task.named(chosen))) or "no label"
 
     def mistakes(self, rows: Rows, baseline: Rows | None) -> Rankings:
@@ -57,11 +54,26 @@ class _Presentation(Presentation):
         return [self._most_frequent(rows["prediction"].sum(0))]
 
     def extremes(self, rows: Rows) -> Rankings:
-        return by_confidence(0.5 + np.abs(rows["probability"] - 0.5).min(1))
+        return by_confidence(0.5 + np.abs(rows["probability"] - self.task.thresholds).min(1))
 
 
 class Multilabel(Task):
     PARTS = _Scoring, _Presentation
+
+    def _count_outputs(self, shape: list[int]) -> int:
+        outputs, given = super()._count_outputs(shape), self.options.threshold
+        if isinstance(given, tuple) and len(given) != outputs:
+            raise InputError(
+                f"--threshold has {len(given)} numbers, and the model {outputs} label(s). "
+                "Give one number, or one for each label."
+            )
+        return outputs
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        """One for all labels, or one for each."""
+        given = self.options.threshold
+        return np.asarray(0.5 if given is None else given, np.float32)
 
     def read_labels(self, source: Source) -> np.ndarray:
         encoded, self.class_names = multilabels.label_sets(

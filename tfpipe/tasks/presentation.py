@@ -77,6 +77,9 @@ class Presentation(TaskPart, abc.ABC):
         """The images to show of a run without labels."""
         return by_confidence(rows["confidence"])
 
+    def _probabilities(self, rows: Rows) -> Rows:
+        return {f"p_{name}": rows["probability"][:, at] for at, name in enumerate(self.task.names)}
+
     def _most_frequent(self, counts: np.ndarray) -> Counts:
         return Counts("The most frequent answers", self.task.names[: len(counts)], counts)
 

@@ -105,5 +105,11 @@ def yes_or_no(outputs: tf.Tensor, kind: str) -> tf.Tensor:
     return _log(tf.stack([1 - outputs, outputs], -1))
 
 
+def lead_over(yes: tf.Tensor, no: tf.Tensor, threshold: Any) -> tf.Tensor:
+    """How far the log-odds of these probabilities are from the threshold's."""
+    bar = np.log(np.maximum(threshold, TINY) / np.maximum(1 - np.asarray(threshold), 1e-7))
+    return tf.abs(_log(yes) - _log(no) - bar.astype(np.float32))
+
+
 def _log(probabilities: tf.Tensor) -> tf.Tensor:
     return tf.math.log(tf.maximum(probabilities, TINY))

@@ -14,6 +14,7 @@ from tfpipe.tasks.task import Rows
 
 CALIBRATION_BINS = 15
 _DENSE_CONFUSION_CLASSES = 100
+_OF_SETS = (("coverage", "covered"), ("mean_size", "set_size"))  # Metrics, and their columns.
 
 
 class _Metrics(Metrics):
@@ -22,6 +23,8 @@ class _Metrics(Metrics):
     def lacks(self, name: str) -> str | None:
         if name == "auc" and self.task.outputs != 2:
             return "two classes"
+        if name in ("coverage", "mean_size") and self.options.set_threshold is None:
+            return "--set_threshold"
         is_unordered = name == "quadratic_kappa" and not self.options.ordered_classes
         return "--ordered_classes" if is_unordered else None
 
@@ -53,7 +56,7 @@ class _Metrics(Metrics):
             metrics["auc"] = samples.mean(auc_terms(label == 1, rows["odds"]))
         if self.options.ordered_classes:
             metrics["quadratic_kappa"] = _quadratic_kappa(label, rows["prediction"], samples)
-        return metrics
+        return metrics | {name: samples.mean(rows[own]) for name, own in _OF_SETS if own in rows}
 
     def details(self, rows: Rows) -> dict[str, Any]:
         total, outputs = len(rows["label"]), self.task.outputs
@@ -90,7 +93,17 @@ class _Metrics(Metrics):
 
 
 class _Pairing(Pairing):
-    columns = ("label", "prediction", "confidence", "top5", "nll", "brier", "odds")
+    columns = (
+        "label",
+        "prediction",
+        "confidence",
+        "top5",
+        "nll",
+        "brier",
+        "odds",
+        "covered",
+        "set_size",
+    )
     class_metric = "recall"
     needs_shared_classes = False
 
@@ -107,6 +120,7 @@ class _Pairing(Pairing):
 
     def terms(self, rows: Rows) -> Rows:
         stored: Rows = {name: rows[name] for name in ("top5", "nll", "brier") if name in rows}
+        stored |= {name: rows[own] for name, own in _OF_SETS if own in rows}
         return {"top1": self.task.metrics.per_image_score(rows), **stored}
 
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
