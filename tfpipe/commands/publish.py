@@ -50,6 +50,7 @@ def publish(
     reporter: Reporter,
 ) -> None:
     pipeline, scores, unreadable = plan.pipeline, saved.scores(), saved.unreadable()
+    scores.shared.update(plan.units_of(scores.indices))
     summary, best = summarize(plan, scores)
     summary |= {"unreadable": len(unreadable), "notes": reporter.notes, **_how_it_ran(accounts)}
     summary["timing"]["model_passes"] = int(scores.shared["passes"].sum(dtype=np.int64))

@@ -26,6 +26,9 @@ class DataOptions(Options):
         (), "texts", "The column of labels, or one column for each of the model's outputs."
     )
     group_by: tuple[str, ...] = option((), "texts", "Columns to break the metrics down by.")
+    unit_column: str | None = option(
+        None, "text", "The column, such as a patient, whose images are not independent."
+    )
     image_key: str | None = option(None, "text", "In shards, the feature with the image.")
     label_key: str | None = option(None, "text", "In shards, the feature with the label.")
     record_shape: tuple[int, ...] = option(
@@ -38,3 +41,9 @@ class DataOptions(Options):
         super().__post_init__()
         if len(self.record_shape) not in (0, 2, 3):
             raise InputError("--record_shape is a height, a width and channels, such as 32,32,3.")
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Those that are read beside the paths and labels, each with the flag that names it."""
+        unit = {self.unit_column: "unit_column"} if self.unit_column else {}
+        return unit | dict.fromkeys(self.group_by, "group_by")

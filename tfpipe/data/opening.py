@@ -69,10 +69,25 @@ def open_source(
     if isinstance(options.data, str):
         _check_path(options.data, request.paths)
     source = next(kind for kind in SOURCES if kind.takes(request)).open_source(request)
-    if options.group_by and not source.groups:
-        raise InputError("--group_by needs columns, as a table, a pack or shards have.")
+    for flag in () if source.groups else options.columns.values():
+        raise InputError(f"--{flag} needs columns, as a table, a pack or shards have.")
+    if options.unit_column and not all_columns:
+        _read_units(source, options.unit_column, is_group=options.unit_column in options.group_by)
     source.ignore_exif = options.ignore_exif
     return source
+
+
+def _read_units(source: Source, name: str, *, is_group: bool) -> None:
+    """An image with an empty cell is a unit of its own, named after it."""
+    column = source.groups[name] if is_group else source.groups.pop(name)
+    is_empty = np.array([not value.strip() for value in column.values])[column.codes]
+    if is_empty.all():
+        raise InputError(f"--unit_column={name} is empty for every image.")
+    if empty := int(is_empty.sum()):
+        source.notes.append(f"{empty:,} image(s) have no {name}. Each is a unit of its own.")
+    source.units = column.codes.astype(np.int32)
+    source.units[is_empty] = len(column.values) + np.arange(empty)
+    source.unit_names = column.shown + source.ids[is_empty].tolist()
 
 
 def _check_path(data: str, matches: list[str]) -> None:
@@ -83,13 +98,35 @@ def _check_path(data: str, matches: list[str]) -> None:
             raise InputError(f"--data cannot be {matches[0]}: {advice}.")
 
 
-def sample(count: int, size: int | None, classes: np.ndarray | None, seed: int) -> np.ndarray:
-    """`size` sorted indices, drawn from each class in proportion to its size."""
+def sample(
+    count: int,
+    size: int | None,
+    classes: np.ndarray | None,
+    seed: int,
+    units: np.ndarray | None = None,
+) -> np.ndarray:
+    """`size` sorted indices, drawn from each class in proportion to its size.
+
+    With `units`, whole units are drawn, never all or none, and `size` holds only on average.
+    """
     if size is None or size >= count:
         return np.arange(count, dtype=np.int32)
+    if units is not None:
+        _, first, codes = np.unique(units, return_index=True, return_inverse=True)
+        wanted = max(min(round(size * len(first) / count), len(first) - 1), min(size, 1))
+        chosen = sample(
+            len(first), wanted, None if classes is None else _rarest(classes, codes), seed
+        )
+        return np.flatnonzero(np.isin(codes, chosen)).astype(np.int32)
     generator = np.random.default_rng(seed)
     order = generator.permutation(count)
     if classes is not None:
         shuffled_classes = generator.permutation(classes.max() + 1)[classes]
         order = order[np.argsort(shuffled_classes[order], kind="stable")]
     return np.sort(order[(2 * np.arange(size) + 1) * count // (2 * size)]).astype(np.int32)
+
+
+def _rarest(classes: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Of each unit's classes, as that is the one that a sample could most easily miss."""
+    order = np.lexsort([classes, np.bincount(classes)[classes], units])
+    return classes[order[np.unique(units[order], return_index=True)[1]]]

@@ -61,7 +61,7 @@ class Layout:
             if field.name not in (image, names)
             and not (field.name.startswith("__index_level_") or "binary" in str(field.type))
         ]
-        groups = {name: named(name) for name in options.group_by}
+        groups = {name: named(name) for name in options.columns}
         labels = {name: named(name) for name in options.label_column if request.labelled}
         refusal = ""
         if request.labelled and not labels:

@@ -90,6 +90,8 @@ class Source:
     stamps: np.ndarray
     labels: dict[str, Column] | np.ndarray | None = None
     groups: dict[str, Column] = dataclasses.field(default_factory=dict)
+    units: np.ndarray | None = None  # An int32 code for each image, from --unit_column.
+    unit_names: list[str] = dataclasses.field(default_factory=list)  # By code.
     notes: list[str] = dataclasses.field(default_factory=list)
     ignore_exif: bool = False
 
@@ -158,6 +160,8 @@ class Source:
         digest = hashlib.sha256(self.stamps.tobytes())
         digest.update(repr(self.ids[self.missing(np.arange(len(self)))].tolist()).encode())
         columns = [*self.groups.items()]
+        if self.units is not None:
+            columns.append(("", Column(self.unit_names, self.units)))
         if isinstance(self.labels, dict):
             columns += self.labels.items()
         elif self.labels is not None:

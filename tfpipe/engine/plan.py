@@ -29,7 +29,7 @@ from tfpipe.store.canvases import CanvasCache
 from tfpipe.store.converted_models import ConvertedModels
 from tfpipe.store.fingerprint import Fingerprint, fingerprint
 from tfpipe.store.run_folder import own_files
-from tfpipe.tasks.task import Task, make_task, shared_task
+from tfpipe.tasks.task import Rows, Task, make_task, shared_task
 from tfpipe.views.policy import Policy
 
 ENSEMBLE = "ensemble"
@@ -132,6 +132,10 @@ class Plan:
             elif self.labels is not None:
                 ready["label"] = self.labels[batch["index"]]
             yield ready
+
+    def units_of(self, indices: np.ndarray) -> Rows:
+        """The column that scored rows gain with --unit_column."""
+        return {} if self.source.units is None else {"unit": self.source.units[indices]}
 
     def input_files(self) -> Iterator[str]:
         return itertools.chain(
@@ -246,7 +250,7 @@ def plan_for(options: EvaluateOptions, pipeline: Pipeline, source: Source) -> Pl
     has_labels = pipeline.is_labelled and not source.is_stream
     labels = pipeline.task.read_labels(source) if has_labels else None
     strata = None if labels is None else pipeline.task.strata(labels)
-    indices = sample(len(source), options.data.limit, strata, pipeline.seed)
+    indices = sample(len(source), options.data.limit, strata, pipeline.seed, source.units)
     return Plan(pipeline, source, labels, indices)
 
 

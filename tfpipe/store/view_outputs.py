@@ -17,7 +17,7 @@ from tfpipe.store import version1
 FORMAT_VERSION = 1
 FILES = tuple(
     f"outputs/{name}"
-    for name in ("outputs.json", "values.npy", "index.npy", "ids.json", "labels.npy")
+    for name in ("outputs.json", "values.npy", "index.npy", "ids.json", "labels.npy", "units.npy")
 )
 
 
@@ -30,6 +30,7 @@ class ViewOutputs:
     index: np.ndarray
     labels: np.ndarray | None
     values: np.ndarray  # [images, views, ...], mapped from the disk and not read.
+    units: np.ndarray | None = None  # Each image's code, if the run had --unit_column.
 
     @property
     def paths(self) -> list[str]:
@@ -50,7 +51,7 @@ def write_outputs(
         np.lib.format.write_array_header_1_0(file, layout)
         for block in itertools.chain([first], blocks):
             file.write(block.astype("<f4", copy=False).tobytes())
-    for name, column in (("index.npy", "index"), ("labels.npy", "label")):
+    for name, column in (("index.npy", "index"), ("labels.npy", "label"), ("units.npy", "unit")):
         if column in rows:
             np.save(folder / name, rows[column])
     (folder / "ids.json").write_text(json.dumps(ids.tolist()))
@@ -83,8 +84,11 @@ def open_outputs(run: str) -> Iterator[ViewOutputs]:
         try:
             local = stack.enter_context(files.as_local(files.join(folder, "values.npy")))
             ids = json.loads(files.read(files.join(folder, "ids.json")))
-            labels = array("labels.npy") if files.exists(files.join(folder, "labels.npy")) else None
-            arrays = array("index.npy"), labels, np.load(local, mmap_mode="r")
+            labels, units = (
+                array(name) if files.exists(files.join(folder, name)) else None
+                for name in ("labels.npy", "units.npy")
+            )
+            arrays = array("index.npy"), labels, np.load(local, mmap_mode="r"), units
         except (ValueError, EOFError, FileNotFoundError) as error:
             raise InputError(f"The saved outputs in {run} are damaged: {brief(error)}") from error
         about = header.pop("run", None) or version1.run_of_outputs(run)

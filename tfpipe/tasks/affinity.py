@@ -11,7 +11,9 @@ import numpy as np
 from tfpipe.tasks import statistics
 
 
-def affinity(scores: np.ndarray, clean: np.ndarray) -> dict[str, Any]:
+def affinity(
+    scores: np.ndarray, clean: np.ndarray, units: np.ndarray | None = None
+) -> dict[str, Any]:
     """From each image's score under a view and as it is: boolean hits, or negative errors.
 
     `difference` is the first paper's definition: the view's accuracy less the clean accuracy.
@@ -20,11 +22,11 @@ def affinity(scores: np.ndarray, clean: np.ndarray) -> dict[str, Any]:
     Hits also give `fixed` and `broken`.
     """
     has_hits = scores.dtype == bool
-    compared = statistics.compare(scores, clean)
+    compared = statistics.compare(scores, clean, units)
     top, bottom = (scores, clean) if has_hits else (clean, scores)
     ratio = interval = None
     if bottom.any():
         terms = statistics.ratio_shares(*(x.astype(np.float64)[:, None] for x in (top, bottom)))
-        ratio, interval = float(terms.mean()), statistics.mean_interval(terms)
+        ratio, interval = float(terms.mean()), statistics.mean_interval(terms, units)
     difference = compared.pop("gain")
     return {"difference": difference, **compared, "ratio": ratio, "ratio_interval": interval}

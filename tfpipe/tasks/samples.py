@@ -26,15 +26,16 @@ class Samples:
 
 
 class Resamples(Samples):
-    """Every image once, and then the resamples, which depend only on the number of images.
+    """Every image once, and then the resamples, which depend only on the number and the units.
 
-    Images are dealt at random into blocks, and it is blocks that are drawn. They are as independent
-    as the images, and all the resamples then cost one pass and a small matrix product.
+    Images, or whole units, are dealt at random into blocks, and it is blocks that are drawn. They
+    are as independent, and all the resamples then cost one pass and a small matrix product.
     """
 
-    def __init__(self, images: int) -> None:
-        count = min(images, _MOST_BLOCKS)
-        self._blocks = np.random.default_rng(0).permutation(images) % count
+    def __init__(self, images: int, units: np.ndarray | None = None) -> None:
+        codes = np.arange(images) if units is None else np.unique(units, return_inverse=True)[1]
+        count = min(drawn := int(codes.max()) + 1, _MOST_BLOCKS)
+        self._blocks = (np.random.default_rng(0).permutation(drawn) % count)[codes]
         self._order = np.argsort(self._blocks, kind="stable")
         self._starts = np.searchsorted(self._blocks[self._order], np.arange(count))
         self._draws = _draws(count)

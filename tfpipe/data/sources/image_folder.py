@@ -13,16 +13,16 @@ from tfpipe.errors import InputError
 
 
 def takes(request: Request) -> bool:
-    return (request.labelled or bool(request.options.group_by)) and bool(_tables(request))
+    return (request.labelled or bool(request.options.columns)) and bool(_tables(request))
 
 
 def open_source(request: Request) -> Source:
     tables, options = _tables(request), request.options
     may_be_classes = request.labelled and not options.label_column and _has_folders(request)
     if may_be_classes and not all(map(_lists_labelled_files, tables)):
-        if options.group_by:
+        for flag in options.columns.values():
             raise InputError(
-                f"--group_by takes the labels from {tables[0]}, and not from the folders. "
+                f"--{flag} takes the labels from {tables[0]}, and not from the folders. "
                 "Name their column with --label_column, or add one."
             )
         return folders.open_source(request)
@@ -34,7 +34,7 @@ def open_source(request: Request) -> Source:
     )
     if any(other.digest() != source.digest() for other in others):
         raise InputError(f"{' and '.join(tables)} differ. Give one of them as --data.")
-    if may_be_classes and not options.group_by and _follows_folders(source):
+    if may_be_classes and not options.columns and _follows_folders(source):
         return folders.open_source(request)
     if may_be_classes:
         source.notes.append(f"The labels are those of {tables[0]}, and not the folders' names.")

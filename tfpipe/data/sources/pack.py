@@ -154,7 +154,7 @@ def _source(
 ) -> RecordSource:
     options, labelled = request.options, request.labelled
     groups = (
-        [one["name"] for one in manifest["columns"]] if request.all_columns else options.group_by
+        [one["name"] for one in manifest["columns"]] if request.all_columns else options.columns
     )
     is_used = _used_shards(folder, manifest["shards"], chosen)
     shards = [shard for shard, used in zip(manifest["shards"], is_used, strict=True) if used]

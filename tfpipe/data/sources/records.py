@@ -173,7 +173,7 @@ def open_shards(
         raise InputError(f"{shards[0]} is empty.")
     first = start[0]
     image_key = _key(first, "image", options.image_key, (*_IMAGE_KEYS, *own_keys[:1]))
-    keys = {name: _key(first, "label", name, ()) for name in options.group_by}
+    keys = {name: _key(first, "label", name, ()) for name in options.columns}
     usual = (*_LABEL_KEYS[:2], *own_keys[1:], *_LABEL_KEYS[2:])
     label_key = _key(first, "label", options.label_key, usual) if request.labelled else ""
     shape = own_shape(image_key) or options.record_shape

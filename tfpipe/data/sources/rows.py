@@ -25,7 +25,7 @@ def source_of_rows(
     listed_in: str | None = None,
 ) -> FileSource:
     """`listed_in` is the table's file. Without one, paths start from the working folder."""
-    groups = header.other_names() if request.all_columns else request.options.group_by
+    groups = header.other_names() if request.all_columns else request.options.columns
     group_at = {name: header.position(name) for name in groups}
     label_at, refusal = _label_positions(request, header)
     builders = {at: ColumnBuilder() for at in [*label_at.values(), *group_at.values()]}
@@ -87,7 +87,7 @@ def _label_positions(request: Request, header: Header) -> tuple[dict[str, int], 
     if not request.labelled or options.label_column:
         named = options.label_column if request.labelled else ()
         return {name: header.position(name) for name in named}, ""
-    found = header.label_positions([*map(header.position, options.group_by)])
+    found = header.label_positions([*map(header.position, options.columns)])
     if len(found) == 1:
         return {"label": found[0]}, ""
     return {header.names[at]: at for at in found}, header.which_labels

@@ -129,7 +129,7 @@ def _is_webdataset(
     options = request.options
     if options.label_key == _BY_FOLDER or request.data.startswith(f"{containers[0].path}/"):
         return False
-    if options.label_key or options.label_column or options.image_key or options.group_by:
+    if options.label_key or options.label_column or options.image_key or options.columns:
         return True
     samples = [parts for parts in _samples(members) if any(map(_is_image, parts[1]))]
     folders = {name.rpartition("/")[0] for name, _ in samples}
@@ -171,7 +171,7 @@ def _webdataset(
                         raise sample.lacks(options.image_key, "image_key")
                 if not (names or ids):
                     labels = _label_keys(request, sample) if labelled else {}
-                    groups = sample.keys() if request.all_columns else list(options.group_by)
+                    groups = sample.keys() if request.all_columns else list(options.columns)
                     builders = {key: ColumnBuilder() for key in [*labels.values(), *groups]}
                 for key, builder in builders.items():
                     if (value := sample.get(key)) is None and key in labels.values():
@@ -187,9 +187,9 @@ def _webdataset(
     if not ids:
         raise InputError(f"{containers[0].path} has no images; --image_key names their ending.")
     columns = {key: builder.build() for key, builder in builders.items()}
-    for key in options.group_by:
+    for key, flag in options.columns.items():
         if key not in columns or columns[key].values == [""]:
-            raise sample.lacks(key, "group_by")
+            raise sample.lacks(key, flag)
     table = np.concatenate(members)
     source = ArchiveSource.of(
         containers,

@@ -47,12 +47,12 @@ class Metrics(TaskPart, abc.ABC):
     def interval(self, rows: Rows) -> list[float] | None:
         """Of `compared`."""
         scores = self.per_image_score(rows)
-        return statistics.interval(-scores if self.lower_is_better else scores)
+        return statistics.interval(-scores if self.lower_is_better else scores, rows.get("unit"))
 
     def compare(self, rows: Rows, baseline: Rows) -> dict[str, Any]:
         """A positive gain means that `rows` are the better."""
-        found = statistics.compare(self.per_image_score(rows), self.per_image_score(baseline))
-        return {"metric": self.compared, **found}
+        ours, theirs = self.per_image_score(rows), self.per_image_score(baseline)
+        return {"metric": self.compared, **statistics.compare(ours, theirs, rows.get("unit"))}
 
     def rank(self, values: Values) -> float:
         """Sorts the best first."""
