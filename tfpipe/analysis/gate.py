@@ -8,7 +8,7 @@ from tfpipe.config.comparison import GateOptions
 from tfpipe.errors import InputError
 from tfpipe.tasks.statistics import Z
 
-_UNBOUNDED = ("nll", "mae", "rmse", "r2")
+_UNBOUNDED = ("nll", "mae", "rmse", "r2", "mean_size")
 
 
 def judge(
@@ -35,12 +35,12 @@ def judge(
     failures = losses() + [
         f"{metric} {where} {fault}."
         for where, entry in judged
-        if (fault := _fault(entry, options.max_drop, options.require_proof))
+        if (fault := _fault(metric, entry, options.max_drop, options.require_proof))
     ]
     return {**options.values(), "metric": metric, "passed": not failures, "failures": failures}
 
 
-def _fault(entry: Difference, max_drop: float, require_proof: bool) -> str | None:
+def _fault(metric: str, entry: Difference, max_drop: float, require_proof: bool) -> str | None:
     if entry["difference"] is None:
         return "is not defined" if entry["examples"] else "has no shared image to be judged on"
     if -gain(entry) > max_drop:
@@ -52,6 +52,7 @@ def _fault(entry: Difference, max_drop: float, require_proof: bool) -> str | Non
     if not entry["interval"] or (low == high and entry["examples"] < LEAST_IMAGES):
         return "has no interval that could rule the drop out"
     worst = high if entry["lower_is_better"] else -low
-    if low == high and entry["method"] == "bootstrap" and not entry["lower_is_better"]:
+    is_of_counts = entry["method"] == "bootstrap" or metric == "auc"
+    if low == high and is_of_counts and not entry["lower_is_better"]:
         worst += Z * 2**0.5 / (entry["examples"] + 2)  # As for a share with no changed answer.
     return f"may be worse by {worst:.4g}, by its interval" if worst > max_drop + 1e-14 else None

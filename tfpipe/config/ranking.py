@@ -11,8 +11,15 @@ METRICS: dict[type[tasks.TaskOptions], tuple[str, ...]] = {
     tasks.ClassificationOptions: (
         *("top1", "top5", "balanced_accuracy", "macro_f1", "kappa", "mcc"),
         *("nll", "brier", "ece", "auc", "quadratic_kappa", "coverage", "mean_size"),
+        *("sensitivity", "specificity", "precision", "average_precision"),
     ),
-    tasks.MultilabelOptions: ("mean_average_precision", "micro_f1", "macro_f1", "exact_match"),
+    tasks.MultilabelOptions: (
+        "mean_average_precision",
+        "micro_f1",
+        "macro_f1",
+        "exact_match",
+        "auc",
+    ),
     tasks.RegressionOptions: ("mae", "rmse", "r2", "within_tolerance"),
     tasks.SegmentationOptions: ("mean_iou", "mean_dice", "pixel_accuracy"),
 }

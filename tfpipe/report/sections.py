@@ -47,7 +47,8 @@ def opening(summary: dict[str, Any]) -> list[str]:
     subject = "The model"
     if "models" in summary:
         subject = f"The best of {len(summary['models'])}, {summary['model']},"
-    return [f"{subject} scores {answer(metrics, comparison, passes)}", *filter(None, [detail])]
+    details = [*filter(None, [detail]), *verdict.findings(summary)]
+    return [f"{subject} scores {answer(metrics, comparison, passes)}", *details]
 
 
 def per_view(summary: dict[str, Any], lower_is_better: bool) -> Bars | None:

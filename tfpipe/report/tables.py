@@ -6,21 +6,21 @@ from tfpipe.report.page import Table
 from tfpipe.report.verdict import bounds, number
 
 _CLASS_SCORES = ("iou", "average_precision", "f1")
+_COUNTS = ("true_positives", "false_positives", "false_negatives")  # Too wide for a terminal.
 
 
 def metrics(summary: dict[str, Any]) -> Table:
     has_tta, interval = len(summary["views"]) > 1, summary["interval"]
     columns = {"single view": summary["baseline"]} if has_tta and summary["baseline"] else {}
     columns["TTA" if has_tta else "score"] = summary["metrics"]
-    trivial = {"top5"} if len(summary.get("confusion_matrix", range(6))) <= 5 else set()
+    intervals = summary.get("intervals", {}) | {interval["metric"]: interval["bounds"]}
     rows = [
         [
             name,
             *(number(values[name]) for values in columns.values()),
-            bounds(interval["bounds"]) if name == interval["metric"] else "",
+            bounds(intervals[name]) if name in intervals else "",
         ]
-        for name in summary["metrics"]
-        if name not in trivial
+        for name in _telling_metrics(summary)
     ]
     return Table(["metric", *columns, "95% interval"], rows, "Metrics")
 
@@ -49,20 +49,21 @@ def unreadable_models(summary: dict[str, Any]) -> list[str]:
     return [f"{one['model']} is not scored. {one['reason']}" for one in failed]
 
 
-def classes(summary: dict[str, Any]) -> Table | None:
+def classes(summary: dict[str, Any], *, is_brief: bool = False) -> Table | None:
     if not (entries := summary.get("per_class")):
         return None
     score = next(name for name in _CLASS_SCORES if name in entries[0])
     ranked = sorted(entries, key=lambda entry: (entry.get("examples") == 0, entry[score] or 0))
-    rows = [[str(entry["class"]), *map(_cell, list(entry.values())[1:])] for entry in ranked]
-    return Table(list(entries[0]), rows, f"Classes, the lowest {score} first")
+    shown = [name for name in entries[0] if not (is_brief and name in _COUNTS)]
+    rows = [[str(entry["class"]), *(_cell(entry[name]) for name in shown[1:])] for entry in ranked]
+    return Table(shown, rows, f"Classes, the lowest {score} first")
 
 
 def groups(summary: dict[str, Any], most: int, *, metrics: int) -> list[Table]:
     """One for each column, with that many metrics. A task's first is its headline."""
     found = []
     for name, entries in (summary.get("groups") or {}).items():
-        shown = list(entries[0]["metrics"])[:metrics]
+        shown = _telling_metrics(summary)[:metrics]
         rows = [
             [one["value"], _cell(one["examples"]), *(_cell(one["metrics"][m]) for m in shown)]
             for one in entries[:most]
@@ -70,6 +71,12 @@ def groups(summary: dict[str, Any], most: int, *, metrics: int) -> list[Table]:
         share = f"{len(rows)} of {len(entries):,} " if len(rows) < len(entries) else ""
         found.append(Table([name, "images", *shown], rows, f"By {name}, the worst {share}first"))
     return found
+
+
+def _telling_metrics(summary: dict[str, Any]) -> list[str]:
+    """With five classes or fewer, `top5` is always 1."""
+    has_few_classes = len(summary.get("confusion_matrix", range(6))) <= 5
+    return [name for name in summary["metrics"] if name != "top5" or not has_few_classes]
 
 
 def _cell(value: float | None) -> str:

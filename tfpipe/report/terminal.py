@@ -13,6 +13,7 @@ from tfpipe.report.progress import printable, say
 from tfpipe.store.results import Results
 
 _MOST_GROUPS = 12
+_MOST_CLASSES = 5
 
 
 def show_table(table: Table, most_rows: int | None = None) -> None:
@@ -25,6 +26,10 @@ def show_table(table: Table, most_rows: int | None = None) -> None:
         say(table.title)
     width = None if sys.stdout.isatty() else 160  # A log has no edge to fold at.
     Console(width=width, markup=False, emoji=False, highlight=False).print(drawn)
+    if drawn.row_count < len(table.rows):
+        say(
+            f"These are the first {drawn.row_count} of {len(table.rows):,}; results.json has all.\n"
+        )
 
 
 def show(results: Results) -> None:
@@ -34,11 +39,13 @@ def show(results: Results) -> None:
     say(f"{summary['model']} on {summary['examples']:,} images, with {listed}")
     if summary["metrics"]:
         show_table(dataclasses.replace(tables.metrics(summary), title=""))
+        if classes := tables.classes(summary, is_brief=True):
+            show_table(classes, _MOST_CLASSES)
         for table in [*tables.groups(summary, _MOST_GROUPS, metrics=1), tables.models(summary)]:
             if table:
                 show_table(table)
     cautions = [*verdict.cautions(summary), *tables.unreadable_models(summary)]
-    for sentence in [verdict.gain_sentence(summary), *cautions]:
+    for sentence in [verdict.gain_sentence(summary), *verdict.findings(summary), *cautions]:
         if sentence:
             say(sentence)
     say(verdict.preprocessing_sentence(summary))

@@ -27,10 +27,27 @@ def gain_sentence(summary: dict[str, Any]) -> str | None:
     if "fixed" in comparison:
         changed = f" It fixed {comparison['fixed']:,} answers and broke {comparison['broken']:,}."
     return (
-        f"{verdict}: the gain in {comparison['metric']} is {number(comparison['gain'], '+')} "
-        f"(95% interval {bounds(comparison['interval'], '+')}, p = {comparison['p_value']:.2g}) "
+        f"{verdict}: the gain in {comparison['metric']} is {_gain(comparison)} "
         f"for {summary['mean_views']:.3g} model passes an image.{changed}"
     )
+
+
+def _gain(comparison: dict[str, Any]) -> str:
+    interval, p_value = bounds(comparison["interval"], "+"), comparison["p_value"]
+    return f"{number(comparison['gain'], '+')} (95% interval {interval}, p = {p_value:.2g})"
+
+
+def findings(summary: dict[str, Any]) -> list[str]:
+    """What follows the gain."""
+    found = []
+    if len(summary["views"]) > 1 and (auc := (summary.get("comparison") or {}).get("auc")):
+        found.append(f"The gain from TTA in auc is {_gain(auc)}.")
+    if "positive_class" in summary:
+        found.append(
+            f"The positive class is {summary['positive_class']}, the second. It is the answer "
+            f"above a probability of {summary['threshold']:.4g}."
+        )
+    return found
 
 
 def cautions(summary: dict[str, Any]) -> list[str]:
@@ -42,15 +59,8 @@ def cautions(summary: dict[str, Any]) -> list[str]:
             f"{number(better['score'])} right, and this one {number(better['now'])}. "
             + better["advice"]
         )
-    elif "chance" in summary and summary["interval"]["bounds"][0] <= summary["chance"] < 1:
-        chance = number(summary["chance"])
-        is_below = summary["interval"]["bounds"][1] < summary["chance"]
-        where = (
-            f"below chance ({chance})"
-            if is_below
-            else f"at chance ({chance}), or too few images tell"
-        )
-        found.append(f"This score is {where}. Check --normalize and the order of the classes.")
+    elif "chance" in summary:
+        found += filter(None, [_at_chance(summary), _no_better_than_commonest(summary)])
     if summary["unreadable"]:
         found.append(
             f"{summary['unreadable']:,} unreadable image(s) are not scored; see unreadable.csv."
@@ -62,6 +72,36 @@ def cautions(summary: dict[str, Any]) -> list[str]:
             "Probability metrics differ from those of full TTA."
         )
     return found
+
+
+def _at_chance(summary: dict[str, Any]) -> str | None:
+    chance, (low, high) = summary["chance"], summary["interval"]["bounds"] or (0, 1)
+    auc = summary["intervals"]["auc"] if "positive_class" in summary else None
+    # Where two classes are ranked well, the threshold is at fault, and not the input.
+    if not low <= chance < 1 or (auc and auc[0] > 0.5):
+        return None
+    where = (
+        f"below chance ({number(chance)})"
+        if high < chance
+        else f"at chance ({number(chance)}), or too few images tell"
+    )
+    return f"This score is {where}. Check --normalize and the order of the classes."
+
+
+def _no_better_than_commonest(summary: dict[str, Any]) -> str | None:
+    rival = summary.get("commonest")
+    if not rival or rival["top1"] == 1:
+        return None
+    is_clear = rival["p_value"] < SIGNIFICANT
+    is_said = math.isclose(rival["top1"], summary["chance"]) and _at_chance(summary)
+    if is_said or (is_clear and rival["gain"] > 0):
+        return None
+    verdict = "does worse" if is_clear else "is not clearly better"
+    others = "balanced_accuracy and auc" if "auc" in summary["metrics"] else "balanced_accuracy"
+    return (
+        f"Always answering {rival['class']}, the commonest class, would score top1 "
+        f"{number(rival['top1'])}. The model {verdict}: its gain is {_gain(rival)}. See {others}."
+    )
 
 
 def preprocessing_sentence(summary: dict[str, Any]) -> str:

@@ -9,11 +9,12 @@ from tfpipe.data import labels
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
+from tfpipe.tasks.curves import rank_curves
 from tfpipe.tasks.figures import Confusions, Curves, Figure, Series
 from tfpipe.tasks.label_order import order_advice
-from tfpipe.tasks.metrics.classification import calibration, confusion_cells
+from tfpipe.tasks.metrics.classification import MOST_AUC_CLASSES, calibration, confusion_cells
 from tfpipe.tasks.prediction_sets import PredictionSets
-from tfpipe.tasks.presentation import Presentation, Rankings
+from tfpipe.tasks.presentation import SUSPECTS, Presentation, Rankings, doubt, ranked
 from tfpipe.tasks.samples import Samples
 from tfpipe.tasks.scoring import Scoring, Tensors, lead_over
 from tfpipe.tasks.task import Rows, Task
@@ -46,6 +47,7 @@ class _Scoring(Scoring):
         # Ties go to the lower class, as in argmax. `in_top_k` would count them all as hits.
         ahead = (merged > own) | (tf.equal(merged, own) & (label[:, None] > classes))
         scores["top5"] = tf.reduce_sum(tf.cast(ahead, tf.float32), -1) < 5
+        scores["label_probability"] = own[:, 0]
         scores["nll"] = -tf.math.log(tf.maximum(own[:, 0], _LEAST_PROBABILITY))
         scores["brier"] = tf.reduce_sum(tf.square(merged - is_label), -1)
         if self.task.outputs == 2:
@@ -53,11 +55,13 @@ class _Scoring(Scoring):
             # Log-odds keep the order of scores that are all but 0 or 1.
             logs = tf.math.log(tf.maximum(merged, 1e-37))
             scores["odds"] = logs[:, 1] - logs[:, 0]
+        elif self.task.outputs <= MOST_AUC_CLASSES:
+            scores["probability"] = merged
         return scores
 
     def score_each_view(self, values: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-        ranked = values if self.options.threshold is None else self.baseline(values)
-        return tf.equal(self._best(ranked, 1)[1][..., 0], label)
+        alone = values if self.options.threshold is None else self.baseline(values)
+        return tf.equal(self._best(alone, 1)[1][..., 0], label)
 
     def lead(self, merged: tf.Tensor, label: tf.Tensor | None) -> tf.Tensor:
         lead, sets = super().lead(merged, label), self.task.sets
@@ -83,7 +87,7 @@ class _Scoring(Scoring):
 
 class _Presentation(Presentation):
     errors_title = "Confusion and calibration"
-    table_names = ("confusion",)
+    table_names = ("confusion", "suspects")
 
     def predictions(self, rows: Rows) -> Rows:
         columns = {
@@ -103,7 +107,16 @@ class _Presentation(Presentation):
     def tables(self, rows: Rows) -> list[Rows]:
         pairs, counts = np.unique(confusion_cells(rows, self.task.outputs), return_counts=True)
         label, prediction = map(self.task.named, np.divmod(pairs, self.task.outputs))
-        return [{"label": label, "prediction": prediction, "count": counts}]
+        order = ranked(self._doubt(rows))
+        suspects = {name: self.task.named(rows[name][order]) for name in ("label", "prediction")}
+        suspects |= {name: rows[name][order] for name in ("confidence", "label_probability")}
+        return [
+            {"label": label, "prediction": prediction, "count": counts},
+            {"row": order, **suspects},
+        ]
+
+    def _doubt(self, rows: Rows) -> np.ndarray:
+        return doubt(rows["label_probability"], rows["prediction"] != rows["label"])
 
     def served(self, scores: Tensors) -> Tensors:
         more = {"set": self.task.sets.members(scores["output"])} if self.task.sets else {}
@@ -122,10 +135,12 @@ class _Presentation(Presentation):
         return label, f"{self.task.names[row['prediction'][0]]} ({row['confidence'][0]:.2f})"
 
     def errors(self, rows: Rows, baseline: Rows | None) -> list[Figure]:
-        lines = []
-        for name, own in (
-            {"TTA": rows, "single view": baseline} if baseline else {"": rows}
-        ).items():
+        lines, curves = [], []
+        both = {"TTA": rows, "single view": baseline} if baseline else {"": rows}
+        if self.task.outputs == 2:
+            rankings = {name: (own["label"] == 1, own["odds"]) for name, own in both.items()}
+            curves = rank_curves(rankings, f"class {self.task.names[1]}", rows["prediction"] == 1)
+        for name, own in both.items():
             (counts,), (hits,), (confidence,) = calibration(own, Samples(len(own["label"])))
             # The accuracy of a handful of images is mostly noise.
             kept = counts >= min(5, counts.max())
@@ -134,6 +149,7 @@ class _Presentation(Presentation):
         return [
             Confusions(rows["label"], rows["prediction"], self.task.names),
             Curves("Reliability", [*lines, ideal], "confidence", "accuracy"),
+            *curves,
         ]
 
     def mistakes(self, rows: Rows, baseline: Rows | None) -> Rankings:
@@ -142,7 +158,10 @@ class _Presentation(Presentation):
             before = self.task.metrics.per_image_score(baseline)
             for title, changed in (("Fixed", hits & ~before), ("Broken", before & ~hits)):
                 rankings[f"{title} by TTA: {changed.sum():,}"] = changed * rows["confidence"]
-        return rankings | {"Confidently wrong": ~hits * rows["confidence"]}
+        return rankings | {
+            "Confidently wrong": ~hits * rows["confidence"],
+            SUSPECTS: self._doubt(rows),
+        }
 
     def answers(self, rows: Rows) -> list[Figure]:
         return [self._most_frequent(np.bincount(rows["prediction"])), *super().answers(rows)]
@@ -184,6 +203,8 @@ class Classification(Task):
         return labels.class_numbers(given, self.outputs, self.options.label_offset)
 
     def better_order(self, rows: Rows, source: Source) -> dict[str, Any] | None:
+        if self.options.threshold is not None:  # It may be meant to get most answers wrong.
+            rows = rows | {"prediction": (rows["odds"] > 0).astype(np.int32)}
         return order_advice(self, rows, source)
 
     def strata(self, encoded: np.ndarray) -> np.ndarray:

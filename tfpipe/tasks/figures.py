@@ -10,7 +10,10 @@ Numbers = Sequence[float] | np.ndarray
 
 @dataclasses.dataclass(frozen=True)
 class Series:
-    """`low` and `high` shade an interval. `style`: line, dots, level (dashed) or guide (grey)."""
+    """`low` and `high` shade an interval.
+
+    `style`: line, curve (with no marks), dots, level (dashed) or guide (grey).
+    """
 
     name: str
     x: Numbers

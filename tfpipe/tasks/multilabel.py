@@ -6,11 +6,22 @@ import tensorflow as tf
 from tfpipe.data import multilabels
 from tfpipe.data.source import TEXT, Source
 from tfpipe.errors import InputError
+from tfpipe.tasks.curves import rank_curves
 from tfpipe.tasks.figures import Figure
 from tfpipe.tasks.metrics.multilabel import label_lists, marks, wrong_labels
-from tfpipe.tasks.presentation import Presentation, Rankings, by_confidence, by_error
+from tfpipe.tasks.presentation import (
+    SUSPECTS,
+    Presentation,
+    Rankings,
+    by_confidence,
+    by_error,
+    doubt,
+    ranked,
+)
 from tfpipe.tasks.scoring import Scoring, Tensors, lead_over, yes_or_no
 from tfpipe.tasks.task import Rows, Task
+
+_MOST_CURVES = 6  # A chart has that many colours.
 
 
 class _Scoring(Scoring):
@@ -31,12 +42,40 @@ class _Scoring(Scoring):
 
 
 class _Presentation(Presentation):
+    errors_title = "Curves"
+    table_names = ("suspects",)
+
     def predictions(self, rows: Rows) -> Rows:
         lists = {
             column: np.array(label_lists(self.task.names, is_set), TEXT)
             for column, is_set in marks(rows).items()
         }
         return lists | self._probabilities(rows)
+
+    def tables(self, rows: Rows) -> list[Rows]:
+        rank, doubted = _most_doubted(rows)
+        order = ranked(rank)
+        cells = order, doubted[order]
+        return [
+            {
+                "row": order,
+                "label": np.array(label_lists(self.task.names, rows["label"][order] > 0), TEXT),
+                "class": self.task.named(doubted[order]),
+                "seems": np.where(rows["prediction"][cells], "missing", "extra"),
+                "probability": rows["probability"][cells],
+            }
+        ]
+
+    def errors(self, rows: Rows, baseline: Rows | None) -> list[Figure]:
+        label, rankings = rows["label"], {}
+        for at in ranked(np.count_nonzero(label > 0, 0))[:_MOST_CURVES]:
+            known = label[:, at] >= 0
+            rankings[str(self.task.names[at])] = (
+                label[known, at] > 0,
+                rows["probability"][known, at],
+            )
+        is_all = self.task.outputs <= _MOST_CURVES
+        return [*rank_curves(rankings, "each label" if is_all else "the commonest labels")]
 
     def in_words(self, row: Rows) -> tuple[str | None, str]:
         words = self.task.pairing.in_words
@@ -48,13 +87,23 @@ class _Presentation(Presentation):
         return ", ".join(map(str, self.task.named(chosen))) or "no label"
 
     def mistakes(self, rows: Rows, baseline: Rows | None) -> Rankings:
-        return by_error("Most labels wrong", wrong_labels, rows, baseline)
+        rankings = by_error("Most labels wrong", wrong_labels, rows, baseline)
+        return rankings | {SUSPECTS: _most_doubted(rows)[0]}
 
     def answers(self, rows: Rows) -> list[Figure]:
         return [self._most_frequent(rows["prediction"].sum(0))]
 
     def extremes(self, rows: Rows) -> Rankings:
         return by_confidence(0.5 + np.abs(rows["probability"] - self.task.thresholds).min(1))
+
+
+def _most_doubted(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """For each image, the doubt in its least likely disputed label, and which that is."""
+    label, yes = rows["label"], rows["probability"]
+    own = np.where(label > 0, yes, 1 - yes)
+    own[(label < 0) | ((label > 0) == rows["prediction"])] = 2
+    least = own.min(1)
+    return doubt(least, least < 2), own.argmin(1)
 
 
 class Multilabel(Task):

@@ -1,7 +1,7 @@
 """A task's part in what people read: which tables, figures and images. `report/` draws them."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -14,12 +14,15 @@ from tfpipe.tasks.task import Rows, TaskPart
 # A gallery's title, and a number for each image: those above zero qualify, the highest first.
 Rankings = dict[str, np.ndarray]
 
+SUSPECTS = "Labels that the model doubts most, from suspects.csv"
+
 
 class Presentation(TaskPart, abc.ABC):
     """`baseline` has the single view's rows, where they differ from `rows`."""
 
     errors_title: ClassVar[str] = "Errors"
     gallery_size: ClassVar[int] = 9
+    larger_galleries: ClassVar[Mapping[str, int]] = {SUSPECTS: 27}
     # The CSV files that a labelled run has beside `predictions.csv`.
     table_names: ClassVar[Sequence[str]] = ()
 
@@ -82,6 +85,16 @@ class Presentation(TaskPart, abc.ABC):
 
     def _most_frequent(self, counts: np.ndarray) -> Counts:
         return Counts("The most frequent answers", self.task.names[: len(counts)], counts)
+
+
+def doubt(label_probability: np.ndarray, is_disputed: np.ndarray) -> np.ndarray:
+    """Above zero where the answer disputes the label, and higher the less likely the label is."""
+    return is_disputed * (1 - np.log(label_probability.astype(np.float64) + 1e-300))
+
+
+def ranked(rank: np.ndarray) -> np.ndarray:
+    """The places of the numbers above zero, the highest first."""
+    return np.argsort(-rank, kind="stable")[: np.count_nonzero(rank > 0)]
 
 
 def by_confidence(confidence: np.ndarray) -> Rankings:

@@ -1,16 +1,16 @@
 """Which of several models is the best by one metric, and how the others compare with it."""
 
-import copy
 import dataclasses
 import math
 from typing import Any
 
 from tfpipe.config.ranking import LOWER_IS_BETTER
 from tfpipe.errors import InputError, suggestion
+from tfpipe.tasks import statistics
 from tfpipe.tasks.metrics import Metrics, Values
 from tfpipe.tasks.task import Rows
 
-_MEANS_OF_A_COLUMN = ("top5", "nll", "brier")
+_WITH_OWN_TEST = ("top5", "nll", "brier", "auc", "coverage", "mean_size")
 
 
 @dataclasses.dataclass
@@ -36,9 +36,10 @@ class Ranking:
 
     def compare(self, rows: Rows, best: Rows) -> dict[str, Any]:
         """On the metric itself if it is a mean over the images; else on the task's usual one."""
-        if (name := self.metric) not in _MEANS_OF_A_COLUMN:
+        name, terms = self.metric, self.metrics.task.pairing.terms
+        if name not in _WITH_OWN_TEST or name not in (own := terms(rows)):
             return self.metrics.compare(rows, best)
-        twin: Any = copy.copy(self.metrics)
-        twin.compared = name
-        twin.per_image_score = lambda own: -own[name] if self.lower_is_better else own[name]
-        return dict(twin.compare(rows, best))
+        ours, theirs = (
+            -one if self.lower_is_better else one for one in (own[name], terms(best)[name])
+        )
+        return {"metric": name, **statistics.compare(ours, theirs, rows.get("unit"))}

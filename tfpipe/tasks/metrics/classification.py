@@ -6,23 +6,32 @@ from typing import Any
 import numpy as np
 
 from tfpipe.data.spreadsheet import from_text
-from tfpipe.tasks.metrics import Metrics
+from tfpipe.tasks import statistics
+from tfpipe.tasks.metrics.auc import MetricsWithAuc, mean_or_nan, mean_terms, of_known
 from tfpipe.tasks.pairing import LEAST_POSITIVES, Cells, Pairing
 from tfpipe.tasks.samples import Samples
-from tfpipe.tasks.statistics import auc_terms, ratio
+from tfpipe.tasks.statistics import average_precision_terms, ratio
 from tfpipe.tasks.task import Rows
 
 CALIBRATION_BINS = 15
+# `auc` needs every probability of every image. Beyond this, only --probabilities keeps them.
+MOST_AUC_CLASSES = 50
+_OF_TWO_CLASSES = ("sensitivity", "specificity", "precision", "average_precision")
 _DENSE_CONFUSION_CLASSES = 100
 _OF_SETS = (("coverage", "covered"), ("mean_size", "set_size"))  # Metrics, and their columns.
 
 
-class _Metrics(Metrics):
+class _Metrics(MetricsWithAuc):
     headline = compared = "top1"
 
     def lacks(self, name: str) -> str | None:
-        if name == "auc" and self.task.outputs != 2:
+        classes = self.task.outputs
+        if name in _OF_TWO_CLASSES and classes != 2:
             return "two classes"
+        if name == "top5" and classes <= 5:
+            return "more than five classes"
+        if name == "auc" and classes > MOST_AUC_CLASSES and not self.options.probabilities:
+            return f"--probabilities, for more than {MOST_AUC_CLASSES} classes"
         if name in ("coverage", "mean_size") and self.options.set_threshold is None:
             return "--set_threshold"
         is_unordered = name == "quadratic_kappa" and not self.options.ordered_classes
@@ -52,8 +61,17 @@ class _Metrics(Metrics):
             **means("nll", "brier"),
             "ece": np.abs(hits - confidence).sum(1) / total,
         }
+        if self.task.outputs == 2:
+            for name, among in _among(rows).items():
+                with np.errstate(invalid="ignore"):
+                    metrics[name] = samples.sum(
+                        among & (label == rows["prediction"])
+                    ) / samples.sum(among)
         if self.task.outputs == 2 and "odds" in rows:
-            metrics["auc"] = samples.mean(auc_terms(label == 1, rows["odds"]))
+            terms = of_known(average_precision_terms, label, rows["odds"])
+            metrics["average_precision"] = mean_or_nan(terms, samples)
+        if "probability" in rows or (self.task.outputs == 2 and "odds" in rows):
+            metrics["auc"] = mean_or_nan(mean_terms(self.class_auc_terms(rows)), samples)
         if self.options.ordered_classes:
             metrics["quadratic_kappa"] = _quadratic_kappa(label, rows["prediction"], samples)
         return metrics | {name: samples.mean(rows[own]) for name, own in _OF_SETS if own in rows}
@@ -64,6 +82,8 @@ class _Metrics(Metrics):
         seen = np.flatnonzero(actual + predicted)
         details: dict[str, Any] = {
             "chance": float(actual @ predicted / total**2),
+            "commonest": self._against_commonest(rows, int(actual.argmax())),
+            "intervals": self._intervals(rows),
             "per_class": [
                 {
                     "class": name,
@@ -75,6 +95,9 @@ class _Metrics(Metrics):
                 for at, name in zip(seen, self.task.named(seen).tolist(), strict=True)
             ],
         }
+        if outputs == 2:
+            threshold = 0.5 if self.options.threshold is None else self.options.threshold
+            details |= {"positive_class": self.task.names.tolist()[1], "threshold": threshold}
         if outputs <= _DENSE_CONFUSION_CLASSES:
             cells = np.bincount(confusion_cells(rows, outputs), minlength=outputs**2)
             details["confusion_matrix"] = cells.reshape(outputs, -1).tolist()
@@ -82,6 +105,31 @@ class _Metrics(Metrics):
 
     def per_image_score(self, rows: Rows) -> np.ndarray:
         return np.asarray(rows["prediction"] == rows["label"])
+
+    def rankings(self, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        if self.task.outputs == 2 and "odds" in rows:
+            yield rows["label"], rows["odds"]
+        elif "probability" in rows:
+            for at in np.unique(rows["label"]):
+                yield rows["label"] == at, rows["probability"][:, at]
+
+    def _against_commonest(self, rows: Rows, commonest: int) -> dict[str, Any]:
+        always = rows["label"] == commonest
+        return {
+            "class": self.task.names.tolist()[commonest],
+            "top1": float(always.mean()),
+            **statistics.compare_hits(self.per_image_score(rows), always, rows.get("unit")),
+        }
+
+    def _intervals(self, rows: Rows) -> dict[str, list[float] | None]:
+        """Of metrics other than the compared one."""
+        found, hits, units = {}, self.per_image_score(rows), rows.get("unit")
+        for name, among in _among(rows).items() if self.task.outputs == 2 else ():
+            own = None if units is None else units[among]
+            found[name] = statistics.interval(hits[among], own) if among.any() else None
+        if not self.lacks("auc"):
+            found["auc"] = self.auc_interval(rows)
+        return found | {n: statistics.interval(rows[c], units) for n, c in _OF_SETS if c in rows}
 
     def _counts(self, rows: Rows, samples: Samples) -> list[np.ndarray]:
         """For each class: its images answered rightly, its images, and its answers."""
@@ -94,15 +142,8 @@ class _Metrics(Metrics):
 
 class _Pairing(Pairing):
     columns = (
-        "label",
-        "prediction",
-        "confidence",
-        "top5",
-        "nll",
-        "brier",
-        "odds",
-        "covered",
-        "set_size",
+        *("label", "prediction", "confidence", "top5", "nll", "brier"),
+        *("odds", "probability", "covered", "set_size"),
     )
     class_metric = "recall"
     needs_shared_classes = False
@@ -121,6 +162,8 @@ class _Pairing(Pairing):
     def terms(self, rows: Rows) -> Rows:
         stored: Rows = {name: rows[name] for name in ("top5", "nll", "brier") if name in rows}
         stored |= {name: rows[own] for name, own in _OF_SETS if own in rows}
+        if (auc := self.task.metrics.testable_auc_terms(rows)) is not None:
+            stored["auc"] = auc
         return {"top1": self.task.metrics.per_image_score(rows), **stored}
 
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
@@ -138,7 +181,9 @@ class _Pairing(Pairing):
         return () if np.ptp(rows["label"]) else ("kappa", "mcc", "quadratic_kappa")
 
     def too_sparse(self, rows: Rows) -> tuple[str, ...]:
-        return ("auc",) if np.bincount(rows["label"], minlength=2).min() < LEAST_POSITIVES else ()
+        """`auc` is never resampled: it has `terms` where the images are enough."""
+        is_sparse = np.bincount(rows["label"], minlength=2).min() < LEAST_POSITIVES
+        return ("auc", *_OF_TWO_CLASSES) if is_sparse else ("auc",)
 
     def same_classes(self, rows: Rows, others: Rows) -> list[tuple[int, int]]:
         if "label" not in rows.keys() & others.keys():
@@ -150,6 +195,8 @@ class _Pairing(Pairing):
     def renumbered(self, rows: Rows, order: np.ndarray) -> Rows:
         new = np.argsort(order)[np.count_nonzero(order < 0) :]
         changed = {name: new[rows[name]] for name in ("label", "prediction") if name in rows}
+        if "probability" in rows:
+            changed["probability"] = rows["probability"][:, order] * (order >= 0)
         return rows | changed | ({"odds": -rows["odds"]} if "odds" in rows and new[0] else {})
 
 
@@ -162,11 +209,21 @@ def confusion_cells(rows: Rows, classes: int) -> np.ndarray:
 
 def calibration(rows: Rows, samples: Samples) -> list[np.ndarray]:
     """For equal bins of confidence: the images, the right answers, and the summed confidence."""
-    bins = np.ceil(rows["confidence"] * CALIBRATION_BINS).clip(1, CALIBRATION_BINS).astype(int) - 1
-    return [
-        samples.count(bins, CALIBRATION_BINS, weights)
-        for weights in (None, rows["prediction"] == rows["label"], rows["confidence"])
-    ]
+    hits, confidence = rows["prediction"] == rows["label"], rows["confidence"]
+    if "odds" in rows:  # A threshold may answer the less likely class, and calibration ignores it.
+        is_top = confidence > 0.5 - 1e-6
+        hits, confidence = hits == is_top, np.where(is_top, confidence, 1 - confidence)
+    bins = np.ceil(confidence * CALIBRATION_BINS).clip(1, CALIBRATION_BINS).astype(int) - 1
+    return [samples.count(bins, CALIBRATION_BINS, weights) for weights in (None, hits, confidence)]
+
+
+def _among(rows: Rows) -> Rows:
+    """For metrics of two classes, the images of which each is the share answered rightly."""
+    return {
+        "sensitivity": rows["label"] == 1,
+        "specificity": rows["label"] == 0,
+        "precision": rows["prediction"] == 1,
+    }
 
 
 def _quadratic_kappa(label: np.ndarray, prediction: np.ndarray, samples: Samples) -> np.ndarray:

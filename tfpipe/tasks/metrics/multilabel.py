@@ -6,36 +6,43 @@ from typing import Any
 import numpy as np
 
 from tfpipe.data.spreadsheet import from_text
-from tfpipe.tasks.metrics import Metrics
-from tfpipe.tasks.pairing import LEAST_POSITIVES, Cells, Pairing
+from tfpipe.tasks.metrics.auc import (
+    MetricsWithAuc,
+    Terms,
+    are_sparse,
+    mean_or_nan,
+    mean_terms,
+    of_known,
+)
+from tfpipe.tasks.pairing import Cells, Pairing
 from tfpipe.tasks.samples import Samples
 from tfpipe.tasks.statistics import average_precision_terms, ratio, ratio_shares
 from tfpipe.tasks.task import Rows
 
 
-class _Metrics(Metrics):
+class _Metrics(MetricsWithAuc):
     headline = "mean_average_precision"
     compared = "micro_f1"
 
     def of_samples(self, rows: Rows, samples: Samples) -> Rows:
         right, actual, predicted = map(samples.sum, _outcomes(rows))
-        occurring = np.count_nonzero(actual[0])
-        precision = sum(one for one in _precision_terms(rows) if one is not None)
-        mean = precision / occurring if occurring else np.full(len(rows["label"]), np.nan)
         known = np.count_nonzero((rows["label"] >= 0).any(0))
         found = {
-            "mean_average_precision": samples.mean(np.asarray(mean)),
+            "mean_average_precision": mean_or_nan(mean_terms(self._precision_terms(rows)), samples),
             "micro_f1": ratio(2 * right.sum(1), (actual + predicted).sum(1)),
             "macro_f1": ratio(ratio(2 * right, actual + predicted).sum(1), known),
             "exact_match": ratio(*map(samples.sum, _matches(rows))),
+            "auc": mean_or_nan(mean_terms(self.class_auc_terms(rows)), samples),
         }
         return found if known else {name: values * np.nan for name, values in found.items()}
 
     def details(self, rows: Rows) -> dict[str, Any]:
         counts = (one.sum(0) for one in (*_outcomes(rows), rows["label"] < 0))
         has_uncertain = (rows["label"] < 0).any()
-        columns = zip(self.task.names.tolist(), *counts, _precision_terms(rows), strict=True)
+        ranked = self._precision_terms(rows), self.class_auc_terms(rows)
+        columns = zip(self.task.names.tolist(), *counts, *ranked, strict=True)
         return {
+            "intervals": {"auc": self.auc_interval(rows)},
             "per_class": [
                 {
                     "class": name,
@@ -45,14 +52,21 @@ class _Metrics(Metrics):
                     "false_negatives": int(actual - right),
                     "f1": float(ratio(2 * right, actual + predicted)),
                     "average_precision": None if terms is None else float(terms.mean()),
+                    "auc": None if auc is None else float(auc.mean()),
                 }
                 | ({"uncertain": int(uncertain)} if has_uncertain else {})
-                for name, right, actual, predicted, uncertain, terms in columns
-            ]
+                for name, right, actual, predicted, uncertain, terms, auc in columns
+            ],
         }
 
     def per_image_score(self, rows: Rows) -> np.ndarray:
         return _f1_terms(*(one.sum(1) for one in _outcomes(rows)))
+
+    def rankings(self, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return zip(rows["label"].T.copy(), rows["probability"].T, strict=True)
+
+    def _precision_terms(self, rows: Rows) -> Iterator[Terms]:
+        return (of_known(average_precision_terms, *ranking) for ranking in self.rankings(rows))
 
 
 class _Pairing(Pairing):
@@ -73,17 +87,18 @@ class _Pairing(Pairing):
     def terms(self, rows: Rows) -> Rows:
         hits, counts = _matches(rows)
         shares = hits if counts.all() else ratio_shares(hits[:, None] * 1.0, counts[:, None])
-        return {"micro_f1": self.task.metrics.per_image_score(rows), "exact_match": shares}
+        found = {"micro_f1": self.task.metrics.per_image_score(rows), "exact_match": shares}
+        auc = self.task.metrics.testable_auc_terms(rows)
+        return found if auc is None else found | {"auc": auc}
 
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
         for right, actual, predicted in zip(*(x.T.copy() for x in _outcomes(rows)), strict=True):
             yield int(np.count_nonzero(actual)), _f1_terms(right, actual * 1.0, predicted)
 
     def too_sparse(self, rows: Rows) -> tuple[str, ...]:
-        """By the harmonic mean, as the rarest labels make most of the spread."""
-        counts = np.count_nonzero(rows["label"] > 0, 0)
-        is_sparse = np.sum(LEAST_POSITIVES / counts[counts > 0]) > np.count_nonzero(counts)
-        return ("mean_average_precision",) if is_sparse else ()
+        """`auc` is never resampled: it has `terms` where the images are enough."""
+        is_sparse = are_sparse(np.count_nonzero(rows["label"] > 0, 0))
+        return ("auc", "mean_average_precision") if is_sparse else ("auc",)
 
     def errors(self, rows: Rows) -> np.ndarray:
         return wrong_labels(rows)
@@ -131,19 +146,3 @@ def _outcomes(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _f1_terms(right: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return ratio_shares(2 * right[:, None], (actual + predicted)[:, None])
-
-
-def _precision_terms(rows: Rows) -> Iterator[np.ndarray | None]:
-    """None for a label that no image has."""
-    for label, scores in zip(rows["label"].T.copy(), rows["probability"].T, strict=True):
-        actual, is_known = label > 0, label >= 0
-        if not actual.any():
-            yield None
-        elif is_known.all():
-            yield average_precision_terms(actual, scores)
-        else:
-            # An uncertain image has no pull on the mean, and the others have more.
-            own = average_precision_terms(actual[is_known], scores[is_known])
-            terms = np.full(len(label), own.mean())
-            terms[is_known] += (own - own.mean()) / is_known.mean()
-            yield terms
