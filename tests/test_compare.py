@@ -167,7 +167,7 @@ def test_only_shared_images_with_the_same_label_count():
         "the 98 images that they share",
         "10 of the 98",
         "repeat an id",
-        "nll, brier cannot",
+        "nll, brier, auc cannot",
     ):
         assert says(found, text)
     assert "nll" not in found.metrics

@@ -44,6 +44,7 @@ def test_classification_matches_scikit_learn(seed):
             "nll": reference.log_loss(label, probabilities, labels=every),
             "brier": reference.brier_score_loss(label, probabilities, labels=every),
             "ece": sum(gaps) / 300,
+            "auc": reference.roc_auc_score(np.eye(8)[label], probabilities[:, :8]),
         },
         abs=1e-6,
     )
@@ -78,6 +79,7 @@ def test_multilabel_matches_scikit_learn():
         "micro_f1": reference.f1_score(label, yes > 0.5, average="micro"),
         "macro_f1": reference.f1_score(label, yes > 0.5, average="macro"),
         "exact_match": reference.accuracy_score(label, yes > 0.5),
+        "auc": reference.roc_auc_score(label, yes),
     }
     assert task.metrics(rows) == pytest.approx(expected)
     assert task.metrics.per_image_score(rows).mean() == pytest.approx(expected["micro_f1"])

@@ -43,7 +43,7 @@ def test_an_unreadable_file_is_named_and_is_no_clean_exit(pets, capsys):
     Path("run/1.keras").write_bytes(pets.model_path.read_bytes()[:999])
     pets.model.save("run/2.keras")
     flags = ["evaluate", *pets.flags, "--model=run/*.keras", "--output_dir=out"]
-    for wrong in ("--ensemble", "--model=run/2.keras,run/typo.keras", "--metric=auc"):
+    for wrong in ("--ensemble", "--model=run/2.keras,run/typo.keras", "--metric=sensitivity"):
         assert execute([*flags, wrong]) == 2
     status = execute([*flags, "--save_outputs", "--max_unreadable=5"])
     results = tfpipe.Results.load("out")

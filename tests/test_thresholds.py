@@ -87,3 +87,9 @@ def test_probabilities_have_a_column_for_each_class():
     for label in (None, np.zeros(1)):
         columns = task.presentation.predictions(scored(task, merged, label))
         assert (columns["p_a"], columns["p_b"]) == (0.25, 0.75)
+
+
+def test_classes_of_one_name_keep_a_column_each():
+    task = task_of(3, probabilities=True, class_names=["crane", "jay", "crane"])
+    columns = task.presentation.predictions(scored(task, [[0.25, 0.125, 0.625]]))
+    assert (columns["p_crane"], columns["p_crane_2"]) == (0.25, 0.625)

@@ -81,6 +81,9 @@ class _NumberedLabelOptions(ProbabilityOptions):
         least=0,
         most=1,
     )
+    probabilities: bool = option(
+        False, "bool", "Give predictions.csv a column p_NAME with each class's probability."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,9 +99,6 @@ class ClassificationOptions(_NumberedLabelOptions):
     restrict_classes: bool = option(False, "bool", "Mask the outputs that the data lacks.")
     ordered_classes: bool = option(False, "bool", "Add quadratic kappa, for graded classes.")
     top_k: int = option(5, "int", "predict: how many classes to list.", least=1, most=1000)
-    probabilities: bool = option(
-        False, "bool", "Give predictions.csv a column p_NAME with each class's probability."
-    )
     set_threshold: float | None = option(
         None,
         "float",

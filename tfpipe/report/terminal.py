@@ -28,7 +28,7 @@ def show_table(table: Table, most_rows: int | None = None) -> None:
     Console(width=width, markup=False, emoji=False, highlight=False).print(drawn)
     if drawn.row_count < len(table.rows):
         say(
-            f"These are the first {drawn.row_count} of {len(table.rows):,}; results.json has all.\n"
+            f"These are the first {drawn.row_count} of {len(table.rows):,}; results.json has all."
         )
 
 

@@ -12,7 +12,12 @@ from tfpipe.errors import InputError
 from tfpipe.tasks.curves import rank_curves
 from tfpipe.tasks.figures import Confusions, Curves, Figure, Series
 from tfpipe.tasks.label_order import order_advice
-from tfpipe.tasks.metrics.classification import MOST_AUC_CLASSES, calibration, confusion_cells
+from tfpipe.tasks.metrics.classification import (
+    MOST_AUC_CLASSES,
+    calibration,
+    confusion_cells,
+    without_threshold,
+)
 from tfpipe.tasks.prediction_sets import PredictionSets
 from tfpipe.tasks.presentation import SUSPECTS, Presentation, Rankings, doubt, ranked
 from tfpipe.tasks.samples import Samples
@@ -107,7 +112,7 @@ class _Presentation(Presentation):
     def tables(self, rows: Rows) -> list[Rows]:
         pairs, counts = np.unique(confusion_cells(rows, self.task.outputs), return_counts=True)
         label, prediction = map(self.task.named, np.divmod(pairs, self.task.outputs))
-        order = ranked(self._doubt(rows))
+        order, rows = ranked(self._doubt(rows)), without_threshold(rows)
         suspects = {name: self.task.named(rows[name][order]) for name in ("label", "prediction")}
         suspects |= {name: rows[name][order] for name in ("confidence", "label_probability")}
         return [
@@ -116,7 +121,9 @@ class _Presentation(Presentation):
         ]
 
     def _doubt(self, rows: Rows) -> np.ndarray:
-        return doubt(rows["label_probability"], rows["prediction"] != rows["label"])
+        return doubt(
+            rows["label_probability"], without_threshold(rows)["prediction"] != rows["label"]
+        )
 
     def served(self, scores: Tensors) -> Tensors:
         more = {"set": self.task.sets.members(scores["output"])} if self.task.sets else {}
@@ -158,10 +165,9 @@ class _Presentation(Presentation):
             before = self.task.metrics.per_image_score(baseline)
             for title, changed in (("Fixed", hits & ~before), ("Broken", before & ~hits)):
                 rankings[f"{title} by TTA: {changed.sum():,}"] = changed * rows["confidence"]
-        return rankings | {
-            "Confidently wrong": ~hits * rows["confidence"],
-            SUSPECTS: self._doubt(rows),
-        }
+        if self.task.outputs > 2:  # Or these are the first of the suspects.
+            rankings["Confidently wrong"] = ~hits * rows["confidence"]
+        return rankings | {SUSPECTS: self._doubt(rows)}
 
     def answers(self, rows: Rows) -> list[Figure]:
         return [self._most_frequent(np.bincount(rows["prediction"])), *super().answers(rows)]
@@ -203,9 +209,8 @@ class Classification(Task):
         return labels.class_numbers(given, self.outputs, self.options.label_offset)
 
     def better_order(self, rows: Rows, source: Source) -> dict[str, Any] | None:
-        if self.options.threshold is not None:  # It may be meant to get most answers wrong.
-            rows = rows | {"prediction": (rows["odds"] > 0).astype(np.int32)}
-        return order_advice(self, rows, source)
+        # A threshold for high sensitivity may well get most answers wrong.
+        return order_advice(self, without_threshold(rows), source)
 
     def strata(self, encoded: np.ndarray) -> np.ndarray:
         return encoded

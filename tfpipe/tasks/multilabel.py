@@ -61,7 +61,7 @@ class _Presentation(Presentation):
                 "row": order,
                 "label": np.array(label_lists(self.task.names, rows["label"][order] > 0), TEXT),
                 "class": self.task.named(doubted[order]),
-                "seems": np.where(rows["prediction"][cells], "missing", "extra"),
+                "seems": np.where(rows["label"][cells], "extra", "missing"),
                 "probability": rows["probability"][cells],
             }
         ]
@@ -98,12 +98,11 @@ class _Presentation(Presentation):
 
 
 def _most_doubted(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """For each image, the doubt in its least likely disputed label, and which that is."""
+    """For each image, the doubt in its least likely yes or no, and which that is."""
     label, yes = rows["label"], rows["probability"]
-    own = np.where(label > 0, yes, 1 - yes)
-    own[(label < 0) | ((label > 0) == rows["prediction"])] = 2
+    own = np.select([label > 0, label == 0], [yes, 1 - yes], 1)
     least = own.min(1)
-    return doubt(least, least < 2), own.argmin(1)
+    return doubt(least, least < 0.5), own.argmin(1)
 
 
 class Multilabel(Task):

@@ -81,14 +81,20 @@ class Presentation(TaskPart, abc.ABC):
         return by_confidence(rows["confidence"])
 
     def _probabilities(self, rows: Rows) -> Rows:
-        return {f"p_{name}": rows["probability"][:, at] for at, name in enumerate(self.task.names)}
+        columns: Rows = {}
+        for at, name in enumerate(self.task.names):
+            title = f"p_{name}"
+            while title in columns:  # ImageNet has two classes named crane.
+                title += f"_{at}"
+            columns[title] = rows["probability"][:, at]
+        return columns
 
     def _most_frequent(self, counts: np.ndarray) -> Counts:
         return Counts("The most frequent answers", self.task.names[: len(counts)], counts)
 
 
 def doubt(label_probability: np.ndarray, is_disputed: np.ndarray) -> np.ndarray:
-    """Above zero where the answer disputes the label, and higher the less likely the label is."""
+    """Above zero where the model disputes the label, and higher the less likely the label is."""
     return is_disputed * (1 - np.log(label_probability.astype(np.float64) + 1e-300))
 
 

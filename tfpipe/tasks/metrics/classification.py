@@ -207,12 +207,21 @@ def confusion_cells(rows: Rows, classes: int) -> np.ndarray:
     return np.asarray(rows["label"].astype(np.int64) * classes + rows["prediction"])
 
 
+def without_threshold(rows: Rows) -> Rows:
+    """With the likelier of two classes as each answer."""
+    if "odds" not in rows:
+        return rows
+    top, own = (rows["odds"] > 0).astype(np.int32), rows["confidence"]
+    return rows | {
+        "prediction": top,
+        "confidence": np.where(top == rows["prediction"], own, 1 - own),
+    }
+
+
 def calibration(rows: Rows, samples: Samples) -> list[np.ndarray]:
     """For equal bins of confidence: the images, the right answers, and the summed confidence."""
+    rows = without_threshold(rows)
     hits, confidence = rows["prediction"] == rows["label"], rows["confidence"]
-    if "odds" in rows:  # A threshold may answer the less likely class, and calibration ignores it.
-        is_top = confidence > 0.5 - 1e-6
-        hits, confidence = hits == is_top, np.where(is_top, confidence, 1 - confidence)
     bins = np.ceil(confidence * CALIBRATION_BINS).clip(1, CALIBRATION_BINS).astype(int) - 1
     return [samples.count(bins, CALIBRATION_BINS, weights) for weights in (None, hits, confidence)]
 
