@@ -260,6 +260,7 @@ def known_metrics(label, yes):
         "micro_f1": reference.f1_score(label[known], answer[known]),
         "macro_f1": np.mean([reference.f1_score(truth, p > 0.5) for truth, p in own]),
         "exact_match": ((label == answer) | ~known).all(1)[known.any(1)].mean(),
+        "auc": np.mean([reference.roc_auc_score(*x) for x in own]),
     }
 
 

@@ -42,9 +42,13 @@ def test_results_and_outputs_open_whole():
         np.testing.assert_allclose(np.exp(saved.values[:, 0]), probabilities("n.keras"), atol=1e-5)
 
 
+def assert_keeps(metrics, old):
+    assert {name: metrics[name] for name in old} == pytest.approx(old, abs=1e-5)
+
+
 def test_outputs_are_analysed_with_their_runs_options():
     old, new = tfpipe.Results.load("analysis"), tfpipe.analyze(run="run", max_views=2)
-    assert new.whole_pool["metrics"] == pytest.approx(old.whole_pool["metrics"], abs=1e-5)
+    assert_keeps(new.whole_pool["metrics"], old.whole_pool["metrics"])
     policies = (Path(one.output_dir, "policy.flags").read_text() for one in (old, new))
     assert sorted(next(policies).splitlines()) == sorted(next(policies).splitlines())
     second = Path(tfpipe.analyze(run="two/models/1-n.keras").output_dir, "policy.flags")
@@ -56,15 +60,14 @@ def test_a_policy_and_a_pack_give_their_figures_beside_the_old_cache():
     for name, data in (("a", "test"), ("b", "pack")):
         flags = ["--flagfile=analysis/policy.flags", f"--data={data}", "--cache_dir=cache"]
         assert execute(["evaluate", *flags, f"--output_dir={name}"]) == 0
-        expected = pytest.approx(old.recommended["all_images"], abs=1e-5)
-        assert tfpipe.Results.load(name).metrics == expected
+        assert_keeps(tfpipe.Results.load(name).metrics, old.recommended["all_images"])
     assert cache.items() <= snapshot("cache").items()
 
 
 def test_a_run_is_replayed_in_its_own_folder():
     old = tfpipe.Results.load("run")
     assert execute(["evaluate", "--flagfile=run/run.flags", "--output_dir=run", "--overwrite"]) == 0
-    assert tfpipe.Results.load("run").metrics == pytest.approx(old.metrics, abs=1e-5)
+    assert_keeps(tfpipe.Results.load("run").metrics, old.metrics)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import Any
 from tfpipe.analysis.differences import LEAST_IMAGES, Difference, gain
 from tfpipe.config.comparison import GateOptions
 from tfpipe.errors import InputError
-from tfpipe.tasks.statistics import Z
+from tfpipe.tasks.units import Z
 
 _UNBOUNDED = ("nll", "mae", "rmse", "r2", "mean_size")
 

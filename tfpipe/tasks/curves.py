@@ -29,7 +29,7 @@ def rank_curves(
         return []
     if answers is not None:
         actual = next(iter(rankings.values()))[0]
-        recall, name = [answers[actual].mean()], "at the threshold"
+        recall, name = answers[actual].mean(keepdims=True), "at the threshold"
         roc.append(Series(name, [answers[~actual].mean()], recall, style="dots"))
         if answers.any():
             precision.append(Series(name, recall, [actual[answers].mean()], style="dots"))

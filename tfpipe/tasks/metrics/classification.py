@@ -194,7 +194,7 @@ class _Pairing(Pairing):
 
     def renumbered(self, rows: Rows, order: np.ndarray) -> Rows:
         new = np.argsort(order)[np.count_nonzero(order < 0) :]
-        changed = {name: new[rows[name]] for name in ("label", "prediction") if name in rows}
+        changed: Rows = {name: new[rows[name]] for name in ("label", "prediction") if name in rows}
         if "probability" in rows:
             changed["probability"] = rows["probability"][:, order] * (order >= 0)
         return rows | changed | ({"odds": -rows["odds"]} if "odds" in rows and new[0] else {})
