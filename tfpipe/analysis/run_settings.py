@@ -6,7 +6,7 @@ from typing import Any
 from tfpipe.config.options import join_list
 from tfpipe.store.saved_run import SavedRun
 
-_WITHOUT_EFFECT = ("save_outputs", "save_masks", "top_k", "import_dirs")
+_WITHOUT_EFFECT = ("save_outputs", "save_masks", "top_k", "probabilities", "import_dirs")
 
 
 def differing_settings(runs: Sequence[SavedRun]) -> list[dict[str, str]]:

@@ -119,6 +119,9 @@ def _figures(paired: PairedRuns, gate: GateOptions, note: Note) -> dict[str, Any
     found = differences.of_metrics(paired)
     metrics = differences.of_whole_runs(paired) | found
     unpaired = [name for name in paired.runs[0].summary["metrics"] or metrics if name not in found]
+    if paired.task.metrics.lacks("top5"):
+        metrics.pop("top5", None)
+        unpaired = [name for name in unpaired if name != "top5"]
     old = " and the ".join(s for s, r in zip(SIDES, paired.runs, strict=True) if r.is_from_table)
     lack = f"only {PREDICTIONS} was kept of the {old}, as in release 0.1.0"
     metric = gate.metric or paired.task.metrics.headline

@@ -8,6 +8,7 @@ from tfpipe.data.source import Source
 from tfpipe.report.page import Gallery, Picture
 from tfpipe.report.pictures import overlay, photo, read_pictures
 from tfpipe.store.scores import take
+from tfpipe.tasks.presentation import ranked
 from tfpipe.tasks.task import Rows, Task
 
 
@@ -22,7 +23,8 @@ def galleries(
         rankings["Where the views disagree most"] = disagreement * (disagreement > 1e-6)
     is_near = source.is_near(rows["index"])
     chosen = {
-        title: _highest(rank * is_near, shown.gallery_size) for title, rank in rankings.items()
+        title: _highest(rank * is_near, shown.larger_galleries.get(title, shown.gallery_size))
+        for title, rank in rankings.items()
     }
     # In turns, so that every gallery has its first pictures if time runs out.
     turns = [row for turn in itertools.zip_longest(*chosen.values()) for row in turn]
@@ -50,5 +52,4 @@ def galleries(
 
 
 def _highest(rank: np.ndarray, count: int) -> list[int]:
-    order = np.argsort(-rank, kind="stable")[:count]
-    return list(order[rank[order] > 0].tolist())
+    return list(ranked(rank)[:count].tolist())

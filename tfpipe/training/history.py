@@ -95,6 +95,8 @@ class History:
             "stamp": checkpoint.stamp,
             "content": content,
         }
+        if metrics.lacks("top5"):
+            del entry["metrics"]["top5"]
         # Of equals the earliest stays the best.
         entries = sorted([*self.entries, entry], key=lambda one: one["step"])
         best = min(entries, key=lambda one: ranking.key(one["metrics"]))
