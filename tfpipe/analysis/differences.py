@@ -14,7 +14,7 @@ from tfpipe.tasks.metrics import plain
 from tfpipe.tasks.samples import Resamples, Samples
 from tfpipe.tasks.task import Rows, TaskSpec
 
-# The resamples of fewer images say little of how others would vary.
+# The resamples of fewer images, or units, say little of how others would vary.
 LEAST_IMAGES = 20
 
 Difference = dict[str, Any]
@@ -35,9 +35,12 @@ def of_whole_runs(paired: PairedRuns) -> dict[str, Difference]:
 def of_classes(paired: PairedRuns) -> list[Difference]:
     task, pairing = paired.task, paired.task.pairing
     found = [
-        {"class": name, "examples": int(count), **_of_terms(pairing.class_metric, old, new)}
-        for name, (count, old), (_, new) in zip(
-            task.names.tolist(), *map(pairing.class_terms, paired.rows), strict=False
+        {"class": name, "examples": int(count), **_of_terms(pairing.class_metric, old, new, units)}
+        for name, units, (count, old), (_, new) in zip(
+            task.names.tolist(),
+            pairing.class_units(paired.rows[0]),
+            *map(pairing.class_terms, paired.rows),
+            strict=False,
         )
         if count
     ]
@@ -114,9 +117,11 @@ def of_images(paired: PairedRuns) -> Changes:
 def _paired(task: TaskSpec, rows: Sequence[Rows], only: str = "") -> dict[str, Difference]:
     """A mean over the images has an interval in closed form. The others need the bootstrap."""
     old_terms, new_terms = map(task.pairing.terms, rows)
-    count = len(next(iter(rows[0].values())))
-    is_resampled = only not in old_terms and count >= LEAST_IMAGES
-    samples = Resamples(count) if is_resampled else Samples(count)
+    count, units = len(next(iter(rows[0].values()))), rows[0].get("unit")
+    independent = count if units is None else len(np.unique(units))
+    is_resampled = only not in old_terms and independent >= LEAST_IMAGES
+    sparse = task.pairing.too_sparse(task.pairing.once_a_unit(rows[0])) if is_resampled else ()
+    samples = Resamples(count, units) if is_resampled else Samples(count)
     old, new = (task.metrics.of_samples(own, samples) for own in rows)
     old |= {name: np.full(1, np.nan) for name in task.pairing.undefined(rows[0]) if name in old}
     found = {}
@@ -126,15 +131,15 @@ def _paired(task: TaskSpec, rows: Sequence[Rows], only: str = "") -> dict[str, D
             if found[name]["difference"] is None:
                 continue
         if name in old_terms:
-            found[name] = _of_terms(name, old_terms[name], new_terms[name])
-        elif is_resampled and name not in task.pairing.too_sparse(rows[0]):
-            interval = statistics.percentile_interval((new[name] - old[name])[1:])
+            found[name] = _of_terms(name, old_terms[name], new_terms[name], units)
+        elif is_resampled and name not in sparse:
+            interval = statistics.percentile_interval((new[name] - old[name])[1:], units)
             found[name] |= {"interval": interval, "method": "bootstrap"}
-    return found
+    return found if units is None else {k: v | {"units": independent} for k, v in found.items()}
 
 
-def _of_terms(name: str, old: np.ndarray, new: np.ndarray) -> Difference:
-    found = statistics.compare(new, old)
+def _of_terms(name: str, old: np.ndarray, new: np.ndarray, units: np.ndarray | None) -> Difference:
+    found = statistics.compare(new, old, units)
     del found["gain"]
     means = (float(terms.mean(dtype=np.float64)) for terms in (old, new))
     method = "Bonett-Price" if "fixed" in found else "t"

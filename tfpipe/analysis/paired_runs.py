@@ -25,7 +25,7 @@ class PairedRuns:
 
     runs: Sequence[SavedRun]
     places: np.ndarray  # [2, images]: each image's row in either run.
-    rows: Sequence[Rows]  # Only the columns that both have.
+    rows: Sequence[Rows]  # Only the columns that both have, and `unit` if either has units.
     task: TaskSpec  # With the baseline's options and names.
     groups: dict[str, np.ndarray]  # Each image's value in each column.
     is_whole: bool  # Whether nothing of either run was left out.
@@ -41,6 +41,8 @@ class PairedRuns:
             len(set(failed).intersection(old.scores.ids)),
             len(set(_paths(new, failed)).intersection(_paths(old, old.scores.ids))),
         )
+        if new.is_pooled:  # Its ids are units', so they cannot tell.
+            images = len(set(failed).difference(old.unreadable()))
         outputs = max(old.task.outputs - self.task.outputs, 0)
         counts = {
             f"The candidate could not read {images:,} image(s) of the baseline.": images,
@@ -57,6 +59,11 @@ def pair(runs: Sequence[SavedRun], note: Note) -> PairedRuns:
     kinds = [run.summary["task"] for run in runs]
     if kinds[0] != kinds[1]:
         raise InputError(f"The baseline's task is {kinds[0]}, and the candidate's is {kinds[1]}.")
+    if runs[0].is_pooled != runs[1].is_pooled:
+        raise InputError(
+            f"Only the {SIDES[runs[1].is_pooled]} was run with --pool_units, and units cannot be "
+            "paired with images. Run both with it, or neither."
+        )
     places = _shared_images(runs, note)
     names = runs[0].scores.rows.keys() & runs[1].scores.rows.keys()
     rows = [
@@ -77,6 +84,8 @@ def pair(runs: Sequence[SavedRun], note: Note) -> PairedRuns:
             places, rows = places[:, ~differs], [taken(own, ~differs) for own in rows]
     if any(run.is_from_table for run in runs):
         _undo_rounding(*rows)
+    if (units := _units(runs, places, note)) is not None:
+        rows = [own | {"unit": units} for own in rows]
     has_all_images = all(len(run.scores.ids) == places.shape[1] for run in runs)
     is_whole = has_all_images and (has_all_classes or label not in names)
     return PairedRuns(runs, places, rows, task, _groups(runs, places, note), is_whole)
@@ -198,6 +207,26 @@ def _same_classes(first: TaskSpec, second: TaskSpec, rows: Sequence[Rows]) -> di
     if not is_by_name:
         add((at, at) for at in range(most))
     return found
+
+
+def _units(runs: Sequence[SavedRun], places: np.ndarray, note: Note) -> np.ndarray | None:
+    """One run's serve both. Images are independent only if neither run has them in one unit."""
+    found = [
+        np.unique(run.scores.units[at], return_inverse=True)[1]
+        for run, at in zip(runs, places, strict=True)
+        if run.scores.units is not None
+    ]
+    if len(found) < 2:
+        return found[0] if found else None
+    ours, theirs = found
+    pairs = len(np.unique(ours * len(ours) + theirs))
+    if pairs == ours.max() + 1 == theirs.max() + 1:
+        return ours
+    from scipy.sparse import coo_array, csgraph
+
+    note("The runs' units differ. Images that share a unit in either run count as one unit.")
+    links = coo_array((np.ones(len(ours)), (ours, theirs + len(ours))), [2 * len(ours)] * 2)
+    return np.asarray(csgraph.connected_components(links, directed=False)[1][ours])
 
 
 def _groups(runs: Sequence[SavedRun], places: np.ndarray, note: Note) -> dict[str, np.ndarray]:

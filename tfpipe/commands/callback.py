@@ -68,7 +68,7 @@ class EvaluationCallback(keras.callbacks.Callback):
             # Whether a diverged training goes on is for its own callbacks to say.
             found = dict.fromkeys(self._names)
         else:
-            found = plan.pipeline.task.metrics(scores.tta(0))
+            found = plan.pipeline.task.metrics(plan.answers(scores).tta(0))
         self._names = list(found)
         values = {self._prefix + name: value for name, value in found.items()}
         if logs is not None:

@@ -13,7 +13,7 @@ from tfpipe.analysis.paired_runs import SIDES, Note, PairedRuns, pair, taken
 from tfpipe.analysis.run_settings import differing_settings
 from tfpipe.config.comparison import CompareOptions, GateOptions
 from tfpipe.errors import InputError, suggestion
-from tfpipe.report import comparison, comparison_page
+from tfpipe.report import comparison, comparison_page, units
 from tfpipe.store.output_folder import OutputFolder
 from tfpipe.store.results import FORMAT_VERSION, RESULTS, Results
 from tfpipe.store.saved_run import PREDICTIONS, SavedRun, open_run
@@ -50,6 +50,7 @@ def compare(baseline: Any, candidate: Any, **keywords: Any) -> Results:
         "task": paired.task.options.name,
         **{side: _identity(run) for side, run in zip(SIDES, runs, strict=True)},
         "examples": len(paired),
+        "units": _units(paired),
         **changes.counts,
         **_figures(paired, options.gate, notes.append),
         "settings": differing_settings(runs),
@@ -94,6 +95,12 @@ def _folder(options: CompareOptions, runs: list[SavedRun]) -> OutputFolder:
 def _identity(run: SavedRun) -> dict[str, Any]:
     facts = {key: run.summary[key] for key in ("examples", "unreadable", "fingerprint")}
     return {"run": run.folder, "model": run.scores.header["model"], **facts}
+
+
+def _units(paired: PairedRuns) -> dict[str, Any] | None:
+    own = filter(None, (run.summary.get("units") for run in paired.runs))
+    column = " and ".join(dict.fromkeys(one["column"] for one in own))
+    return units.facts(column, paired.rows[0].get("unit"), pooled=paired.runs[0].is_pooled)
 
 
 def _cautions(runs: list[SavedRun]) -> list[str]:

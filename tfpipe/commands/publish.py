@@ -11,6 +11,7 @@ import numpy as np
 
 from tfpipe.config.flagfile import as_flagfile, of_one_model
 from tfpipe.data.source import TEXT
+from tfpipe.engine import pooling
 from tfpipe.engine.plan import Pipeline, Plan
 from tfpipe.report import evaluation
 from tfpipe.report.progress import Reporter
@@ -19,6 +20,8 @@ from tfpipe.store import view_outputs
 from tfpipe.store.image_scores import SCORES, ImageScores, write_scores
 from tfpipe.store.progress import SavedProgress
 from tfpipe.store.run_folder import RunFolder, safe_name
+from tfpipe.store.saved_run import PREDICTIONS
+from tfpipe.store.scores import Scores
 from tfpipe.store.tables import write_table
 from tfpipe.tasks.task import Rows
 
@@ -34,7 +37,7 @@ def file_names(plan: Plan) -> Iterator[str]:
     pipeline, shown = plan.pipeline, plan.pipeline.task.presentation
     yield "unreadable.csv"
     for folder in dict.fromkeys(["", *_model_folders(pipeline)]):
-        yield from (folder + name for name in [*_table_names(pipeline), SCORES])
+        yield from (folder + name for name in [PREDICTIONS, *_table_names(pipeline), SCORES])
     for folder in _model_folders(pipeline):
         yield from (folder + name for name in view_outputs.FILES if pipeline.keeps_outputs)
         if pipeline.has_image_files:
@@ -49,14 +52,16 @@ def publish(
     began: float,
     reporter: Reporter,
 ) -> None:
-    pipeline, scores, unreadable = plan.pipeline, saved.scores(), saved.unreadable()
-    scores.shared.update(plan.units_of(scores.indices))
-    summary, best = summarize(plan, scores)
+    pipeline, unreadable = plan.pipeline, saved.unreadable()
+    scores = plan.with_units(saved.scores())
+    answers = plan.answers(scores)
+    summary, best = summarize(plan, answers, scores)
     summary |= {"unreadable": len(unreadable), "notes": reporter.notes, **_how_it_ran(accounts)}
     summary["timing"]["model_passes"] = int(scores.shared["passes"].sum(dtype=np.int64))
     if summary["adaptive"]:
         summary["adaptive"]["strictness"] = folder.claim.strictness
     ids = plan.source.ids_of(scores.indices)
+    names = pooling.names_of(plan.source, answers.indices) if pipeline.pools_units else ids
 
     def time_it() -> None:
         summary["timing"]["total_seconds"] = time.perf_counter() - began
@@ -85,10 +90,12 @@ def publish(
         for place, number in dict.fromkeys(
             [*zip(_model_folders(pipeline), itertools.count()), ("", best)]
         ):
-            _write_tables(pipeline, stage / place, ids, scores.tta(number))
-            write_scores(
-                stage / place, _image_scores(plan, folder, number, ids, scores.tta(number))
+            rows = answers.tta(number)
+            write_table(
+                stage / place / PREDICTIONS, _predictions(pipeline, ids, scores.tta(number))
             )
+            _write_tables(pipeline, stage / place, names, rows)
+            write_scores(stage / place, _image_scores(plan, folder, number, names, rows, scores))
         for number, place in enumerate(_model_folders(pipeline)):
             write_own(stage / place, number)
         failed = plan.source.ids_of(np.fromiter(unreadable, np.int32))
@@ -96,7 +103,7 @@ def publish(
         write_table(stage / "unreadable.csv", {"id": failed, "reason": reasons})
 
     def page() -> str:
-        return evaluation.page(plan, scores, best, summary, as_flagfile(folder.options))
+        return evaluation.page(plan, answers, best, summary, as_flagfile(folder.options))
 
     folder.publish(summary, write_files, page, reporter.note, time_it)
 
@@ -141,7 +148,7 @@ def _model_folders(pipeline: Pipeline) -> list[str]:
 
 
 def _image_scores(
-    plan: Plan, folder: RunFolder, number: int, ids: np.ndarray, rows: Rows
+    plan: Plan, folder: RunFolder, number: int, ids: np.ndarray, rows: Rows, images: Scores
 ) -> ImageScores:
     pipeline, source, index = plan.pipeline, plan.source, rows["index"]
     header = {
@@ -150,11 +157,16 @@ def _image_scores(
         "outputs": pipeline.task.outputs,
         "options": _options_of(pipeline, folder, number),
         "preprocessing": pipeline.model_at(number).describe(),
-        "image_dir": source.root if source.file_of(0) else None,
+        "image_dir": source.root if source.file_of(0) and not pipeline.pools_units else None,
     }
     groups = {name: (column.shown, column.codes[index]) for name, column in source.groups.items()}
     stamps = source.stamps if source.is_stream else source.stamps[index]
-    return ImageScores(header, ids, pipeline.task.pairing.kept(rows), groups, stamps)
+    if pipeline.pools_units:  # A unit changes when any of its images does.
+        sums = np.zeros(len(source.unit_names), np.uint64)
+        np.add.at(sums, images.shared["unit"], source.stamps[images.indices])
+        stamps = sums[rows["unit"]]
+    kept = pipeline.task.pairing.kept(rows)
+    return ImageScores(header, ids, kept, groups, stamps, rows.get("unit"))
 
 
 def _options_of(pipeline: Pipeline, folder: RunFolder, number: int) -> dict[str, Any]:
@@ -166,13 +178,18 @@ def _options_of(pipeline: Pipeline, folder: RunFolder, number: int) -> dict[str,
 
 def _table_names(pipeline: Pipeline) -> list[str]:
     more = pipeline.task.presentation.table_names if pipeline.is_labelled else ()
-    return [f"{name}.csv" for name in ("predictions", *more)]
+    return [f"{name}.csv" for name in (*["units"] * pipeline.pools_units, *more)]
+
+
+def _predictions(pipeline: Pipeline, ids: np.ndarray, rows: Rows) -> Rows:
+    extra: Rows = {name: rows[name] for name in ("disagreement", "views") if name in rows}
+    return {"id": ids, **pipeline.task.presentation.predictions(rows), **extra}
 
 
 def _write_tables(pipeline: Pipeline, place: Path, ids: np.ndarray, rows: Rows) -> None:
-    shown = pipeline.task.presentation
-    extra: Rows = {name: rows[name] for name in ("disagreement", "views") if name in rows}
-    tables = [{"id": ids, **shown.predictions(rows), **extra}]
+    shown, tables = pipeline.task.presentation, []
+    if pipeline.pools_units:
+        tables.append({"unit": ids, "images": rows["images"], **shown.predictions(rows)})
     for table in shown.tables(rows) if pipeline.is_labelled else ():
         tables.append({"id": ids[table.pop("row")], **table} if "row" in table else table)
     for name, table in zip(_table_names(pipeline), tables, strict=True):

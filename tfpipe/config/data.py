@@ -29,6 +29,11 @@ class DataOptions(Options):
     unit_column: str | None = option(
         None, "text", "The column, such as a patient, whose images are not independent."
     )
+    pool_units: bool = option(
+        False,
+        "bool",
+        "Give each unit one answer, from the mean of its images, and score the units.",
+    )
     image_key: str | None = option(None, "text", "In shards, the feature with the image.")
     label_key: str | None = option(None, "text", "In shards, the feature with the label.")
     record_shape: tuple[int, ...] = option(
@@ -41,6 +46,8 @@ class DataOptions(Options):
         super().__post_init__()
         if len(self.record_shape) not in (0, 2, 3):
             raise InputError("--record_shape is a height, a width and channels, such as 32,32,3.")
+        if self.pool_units and not self.unit_column:
+            raise InputError("--pool_units needs --unit_column, the column that names the units.")
 
     @property
     def columns(self) -> dict[str, str]:

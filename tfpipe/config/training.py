@@ -52,7 +52,7 @@ class TrainingCommandOptions(EvaluateOptions):
     WITHOUT = (
         *(name for name in TaskOptions.declared() if name not in _OF_A_CLASSIFIER),
         *("group_by", "ensemble", "adaptive", "agreement", "audit_share", "save_outputs"),
-        *("tpu", "shard", "dask", "profile_dir", "metric"),
+        *("tpu", "shard", "dask", "profile_dir", "metric", "pool_units"),
     )
     HELP: ClassVar = {
         "seed": "Seeds weights, order, augmentations and views.",

@@ -26,6 +26,7 @@ from tfpipe.data.sources import (
     tfds,
     zips,
 )
+from tfpipe.data.unit_column import read_units
 from tfpipe.errors import InputError
 
 
@@ -71,23 +72,11 @@ def open_source(
     source = next(kind for kind in SOURCES if kind.takes(request)).open_source(request)
     for flag in () if source.groups else options.columns.values():
         raise InputError(f"--{flag} needs columns, as a table, a pack or shards have.")
-    if options.unit_column and not all_columns:
-        _read_units(source, options.unit_column, is_group=options.unit_column in options.group_by)
+    if (name := options.unit_column) and not all_columns:
+        read_units(source, name, source.groups[name])
+        source.groups = {name: source.groups[name] for name in options.group_by}
     source.ignore_exif = options.ignore_exif
     return source
-
-
-def _read_units(source: Source, name: str, *, is_group: bool) -> None:
-    """An image with an empty cell is a unit of its own, named after it."""
-    column = source.groups[name] if is_group else source.groups.pop(name)
-    is_empty = np.array([not value.strip() for value in column.values])[column.codes]
-    if is_empty.all():
-        raise InputError(f"--unit_column={name} is empty for every image.")
-    if empty := int(is_empty.sum()):
-        source.notes.append(f"{empty:,} image(s) have no {name}. Each is a unit of its own.")
-    source.units = column.codes.astype(np.int32)
-    source.units[is_empty] = len(column.values) + np.arange(empty)
-    source.unit_names = column.shown + source.ids[is_empty].tolist()
 
 
 def _check_path(data: str, matches: list[str]) -> None:

@@ -90,8 +90,9 @@ class Source:
     stamps: np.ndarray
     labels: dict[str, Column] | np.ndarray | None = None
     groups: dict[str, Column] = dataclasses.field(default_factory=dict)
-    units: np.ndarray | None = None  # An int32 code for each image, from --unit_column.
-    unit_names: list[str] = dataclasses.field(default_factory=list)  # By code.
+    unit_column: str | None = None
+    units: np.ndarray | None = None  # An int32 code for each image, from that column.
+    unit_names: list[str] = dataclasses.field(default_factory=list)  # By code; some may be empty.
     notes: list[str] = dataclasses.field(default_factory=list)
     ignore_exif: bool = False
 

@@ -19,6 +19,7 @@ from tfpipe.data.host_views import Input
 from tfpipe.data.image_files import file_stamps
 from tfpipe.data.opening import open_source, sample
 from tfpipe.data.source import Source, stamp
+from tfpipe.engine import pooling
 from tfpipe.engine.prepared_model import PreparedModel, input_for, prepare_model
 from tfpipe.errors import InputError
 from tfpipe.host import nvidia_gpus
@@ -29,6 +30,7 @@ from tfpipe.store.canvases import CanvasCache
 from tfpipe.store.converted_models import ConvertedModels
 from tfpipe.store.fingerprint import Fingerprint, fingerprint
 from tfpipe.store.run_folder import own_files
+from tfpipe.store.scores import Scores
 from tfpipe.tasks.task import Rows, Task, make_task, shared_task
 from tfpipe.views.policy import Policy
 
@@ -46,6 +48,7 @@ class Pipeline:
     is_labelled: bool
     has_ensemble: bool = False
     keeps_outputs: bool = False
+    pools_units: bool = False
     measures_doubt: bool = False  # The views' disagreement and the answer's entropy.
     metric: str | None = None  # That ranks the models, in place of the task's own.
     # The files of a sweep that are left out, and why.
@@ -137,6 +140,14 @@ class Plan:
         """The column that scored rows gain with --unit_column."""
         return {} if self.source.units is None else {"unit": self.source.units[indices]}
 
+    def with_units(self, scores: Scores) -> Scores:
+        return Scores(scores.shared | self.units_of(scores.indices), scores.models)
+
+    def answers(self, scores: Scores) -> Scores:
+        """The rows that the metrics count: the images', or with --pool_units the units'."""
+        scores = self.with_units(scores)
+        return pooling.pooled(self.pipeline.task, scores) if self.pipeline.pools_units else scores
+
     def input_files(self) -> Iterator[str]:
         return itertools.chain(
             self.source.input_files(), self.pipeline.task.label_files(self.source)
@@ -202,13 +213,15 @@ def make_pipeline(
 ) -> Pipeline:
     if options.model.ensemble and len(loaded) == 1:
         raise InputError("--ensemble needs several models.")
+    pools_units = options.data.pool_units and source is not None
+    asked = pooling.task_options(options) if pools_units else options.task
     policy = options.views.policy
     models = [
         prepare_model(m, options.model, options.preprocessing, policy, source) for m in loaded
     ]
     task = shared_task(
         {
-            m.name: make_task(options.task, m.runtime.output_shape, m.runtime.model.class_names)
+            m.name: make_task(asked, m.runtime.output_shape, m.runtime.model.class_names)
             for m in models
         }
     )
@@ -226,6 +239,7 @@ def make_pipeline(
         labelled,
         has_ensemble=options.model.ensemble,
         keeps_outputs=options.run.save_outputs,
+        pools_units=pools_units,
         metric=options.ranking.metric,
     )
 
@@ -247,10 +261,14 @@ def make_plan(options: EvaluateOptions, *, labelled: bool, is_for_scoring: bool 
 
 
 def plan_for(options: EvaluateOptions, pipeline: Pipeline, source: Source) -> Plan:
+    if pipeline.pools_units and pipeline.has_maps:
+        raise InputError("--pool_units cannot pool answers for pixels, as images do not line up.")
     has_labels = pipeline.is_labelled and not source.is_stream
     labels = pipeline.task.read_labels(source) if has_labels else None
     strata = None if labels is None else pipeline.task.strata(labels)
     indices = sample(len(source), options.data.limit, strata, pipeline.seed, source.units)
+    if pipeline.pools_units:
+        pooling.check_alike(source, labels, indices)
     return Plan(pipeline, source, labels, indices)
 
 

@@ -1,10 +1,11 @@
 """A comparison in sentences and tables, for the terminal, a pull request and the report."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tfpipe.report import markdown
+from tfpipe.report import markdown, units
 from tfpipe.report.page import Table
 from tfpipe.report.progress import say
 from tfpipe.report.terminal import show_table
@@ -50,7 +51,9 @@ def title(summary: Summary) -> str:
         pairs = zip(old["run"].split("/")[:-1], new["run"].split("/")[:-1], strict=False)
         shared = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
         names = [one["run"].split("/", shared)[-1] for one in (old, new)]
-    return f"{names[1]} against {names[0]}, on {summary['examples']:,} images"
+    is_pooled = units.counted(summary) == "units"
+    extent = f"{summary['examples']:,} units" if is_pooled else units.extent(summary)
+    return f"{names[1]} against {names[0]}, on {extent}"
 
 
 def opening(summary: Summary) -> list[str]:
@@ -71,7 +74,7 @@ def opening(summary: Summary) -> list[str]:
         counts += f": {summary['fixed']:,} fixed and {summary['broken']:,} broken"
     if (summary["better"], summary["worse"]) != (summary["fixed"], summary["broken"]):
         counts += f"; {summary['better']:,} are better and {summary['worse']:,} worse"
-    return [*found, f"{counts}."]
+    return [*found, f"{counts}.", *units.sentences(summary)]
 
 
 def gate(summary: Summary) -> list[str]:
@@ -92,16 +95,19 @@ def gate(summary: Summary) -> list[str]:
 def tables(summary: Summary, most: int) -> list[Table]:
     metrics = [[name, *_figures(entry)] for name, entry in summary["metrics"].items()]
     settings = [list(entry.values()) for entry in summary["settings"]]
+    moved = functools.partial(_moved, most=most, counted=units.counted(summary))
     found = [
         Table(["metric", *_FIGURES], metrics, "Metrics"),
-        _moved("class", "class", summary["class_metric"], summary["per_class"], most),
-        *(_moved(n, "value", summary["metric"], own, most) for n, own in summary["groups"].items()),
+        moved("class", "class", summary["class_metric"], summary["per_class"]),
+        *(moved(n, "value", summary["metric"], own) for n, own in summary["groups"].items()),
         Table(["setting", "baseline", "candidate"], settings, "Settings that differ"),
     ]
     return [table for table in found if table.rows]
 
 
-def _moved(name: str, key: str, metric: str, entries: Sequence[Summary], most: int) -> Table:
+def _moved(
+    name: str, key: str, metric: str, entries: Sequence[Summary], most: int, counted: str
+) -> Table:
     """`entries` have the worst first, so the two ends moved most."""
     moved = [entry for entry in entries if entry["difference"]]
     title = f"By {name}: {metric} moved for {len(moved):,} of {len(entries):,}, the worst first"
@@ -109,7 +115,7 @@ def _moved(name: str, key: str, metric: str, entries: Sequence[Summary], most: i
         moved = [*moved[: most // 2], *moved[-(most // 2) :]]
         title += f" ({most // 2} from each end)"
     rows = [[entry[key], f"{entry['examples']:,}", *_figures(entry)] for entry in moved]
-    return Table([name, "images", *_FIGURES], rows, title)
+    return Table([name, counted, *_FIGURES], rows, title)
 
 
 def _figures(entry: Summary) -> list[str]:

@@ -67,7 +67,7 @@ def _galleries(changes: Rows, runs: Sequence[SavedRun], places: np.ndarray) -> l
         return Picture(pictures.get(row), [*label, *answers, changes["id"][row]])
 
     found: list[Gallery | str] = []
-    if kinds and not any(pictures.values()):
+    if kinds and not any(pictures.values()) and not runs[0].is_pooled:
         found.append("There are no pictures, as the images are not local files where they were.")
     for kind, rows in kinds.items():
         # Each image is in one gallery only.

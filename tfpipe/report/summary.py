@@ -10,14 +10,18 @@ import tensorflow as tf
 from tfpipe import __version__
 from tfpipe.engine.plan import Plan
 from tfpipe.engine.stopping import audit
+from tfpipe.report import units
 from tfpipe.store.results import FORMAT_VERSION
 from tfpipe.store.scores import Scores
 from tfpipe.tasks.metrics import Metrics
 from tfpipe.tasks.ranking import Ranking
 
 
-def summarize(plan: Plan, scores: Scores) -> tuple[dict[str, Any], int]:
-    """The summary, and the model that its top level describes: the best of several."""
+def summarize(plan: Plan, scores: Scores, images: Scores) -> tuple[dict[str, Any], int]:
+    """The summary, and the model that its top level describes: the best of several.
+
+    `scores` are the `images` themselves, unless units are pooled.
+    """
     pipeline, metrics = plan.pipeline, plan.pipeline.task.metrics
     policy, task, names = pipeline.policy, pipeline.task, pipeline.names
     ranking = Ranking(metrics, pipeline.metric)
@@ -32,13 +36,14 @@ def summarize(plan: Plan, scores: Scores) -> tuple[dict[str, Any], int]:
         "format_version": FORMAT_VERSION,
         "task": task.options.name,
         "model": names[best],
-        "examples": len(scores.indices),
+        "examples": len(images.indices),
+        "units": units_of(plan, images, best),
         "views": policy.names,
         "view_weights": policy.weights,
         "merge": task.options.merge,
         "mean_views": float(len(policy.views)),
         "adaptive": None,
-        "rechecked": int(np.sum(scores.shared.get("rechecked", 0))),
+        "rechecked": int(np.sum(images.shared.get("rechecked", 0))),
         "headline": metrics.headline,
         **dict.fromkeys(["metrics", "interval", "baseline", "comparison"]),
         **figures[best],
@@ -53,7 +58,7 @@ def summarize(plan: Plan, scores: Scores) -> tuple[dict[str, Any], int]:
         summary["mean_views"] = summary["adaptive"].pop("mean_views")
     if pipeline.is_labelled:
         summary |= metrics.details(rows)
-        if better := task.better_order(rows, plan.source):
+        if better := task.better_order(images.tta(best), plan.source):
             summary["better_order"] = better
         summary["groups"] = metrics.by_group(plan.source.groups, rows)
     if "each_view" in rows:
@@ -74,6 +79,14 @@ def summarize(plan: Plan, scores: Scores) -> tuple[dict[str, Any], int]:
             for number in ranked
         ]
     return summary, best
+
+
+def units_of(plan: Plan, images: Scores, model: int) -> dict[str, Any] | None:
+    pipeline, rows = plan.pipeline, plan.with_units(images).tta(model)
+    found = units.facts(plan.source.unit_column, rows.get("unit"), pooled=pipeline.pools_units)
+    if found and pipeline.pools_units and pipeline.is_labelled:
+        found["image_metrics"] = pipeline.task.metrics(rows)
+    return found
 
 
 def versions() -> dict[str, str]:

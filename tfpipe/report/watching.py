@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.config.flagfile import as_flagfile
-from tfpipe.report import tables, terminal
+from tfpipe.report import tables, terminal, units
 from tfpipe.report.charts import Plot, line_chart
 from tfpipe.report.page import MOST_ROWS, Block, Code, Facts, Section, Table, render_page
 from tfpipe.report.progress import say
@@ -41,7 +41,7 @@ def page(summary: dict[str, Any]) -> str:
     ]
     settings: list[Block] = [preprocessing_sentence(summary), Facts(facts)]
     return render_page(
-        f"{len(summary['checkpoints']):,} checkpoint(s) on {summary['examples']:,} images",
+        f"{len(summary['checkpoints']):,} checkpoint(s) on {units.extent(summary)}",
         _findings(summary),
         [
             Section(
@@ -110,7 +110,7 @@ def _findings(summary: dict[str, Any]) -> list[str]:
         count > 1 and sum(bool(one["against_best"]) for one in summary["checkpoints"]) == count - 1
     ):
         found.append(f"Every other checkpoint differs from it {test}.")
-    return found
+    return found + units.sentences(summary)
 
 
 def _cautions(summary: dict[str, Any]) -> list[str]:

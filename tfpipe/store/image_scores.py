@@ -27,6 +27,7 @@ class ImageScores:
     rows: Rows
     groups: dict[str, tuple[list[str], np.ndarray]]  # The distinct values, and each image's.
     stamps: np.ndarray  # Empty if the source has none.
+    units: np.ndarray | None = None  # Each image's code, if the run had --unit_column.
 
 
 def write_scores(folder: Path, scores: ImageScores) -> None:
@@ -38,6 +39,7 @@ def write_scores(folder: Path, scores: ImageScores) -> None:
         "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
         "ids": np.frombuffer(ids.getbuffer(), np.uint8),
         "stamps": scores.stamps,
+        **({} if scores.units is None else {"units": scores.units}),
         **{f"group_{at}": codes for at, (_, codes) in enumerate(scores.groups.values())},
         **{f"score_{name}": column for name, column in scores.rows.items()},
     }
@@ -57,6 +59,7 @@ def read_scores(folder: str) -> ImageScores:
                     {name[6:]: stored[name] for name in stored if name.startswith("score_")},
                     {name: (values, stored[f"group_{at}"]) for at, (name, values) in groups},
                     stored["stamps"],
+                    stored.get("units"),
                 )
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is damaged: {brief(error)}") from error

@@ -40,6 +40,11 @@ class SavedRun:
     def is_labelled(self) -> bool:
         return self.summary["metrics"] is not None
 
+    @property
+    def is_pooled(self) -> bool:
+        """Whether its scores have a row for each unit, under the unit's name."""
+        return _is_pooled(self.summary)
+
 
 def open_run(given: Any) -> SavedRun:
     """From a folder, or from `Results`."""
@@ -57,10 +62,13 @@ def open_run(given: Any) -> SavedRun:
     if (command := version1.command_of(summary)) not in ("evaluate", "predict"):
         raise InputError(f"{folder} holds the results of {command}, not of evaluate or predict.")
     is_from_table = not _has(folder, SCORES)
+    if is_from_table and summary.get("units"):
+        raise InputError(f"{folder} has lost its {SCORES}, which has the units. Run it again.")
     try:
         scores = _from_table(folder, results) if is_from_table else read_scores(folder)
         header = scores.header
-        if (header["fingerprint"], len(scores.ids)) != (results.fingerprint, results.examples):
+        count = summary["units"]["count"] if _is_pooled(summary) else results.examples
+        if (header["fingerprint"], len(scores.ids)) != (results.fingerprint, count):
             raise ValueError(f"its images are not those of its {RESULTS}")
         task = _task(summary, header["options"], header["outputs"])
     except InputError:
@@ -71,6 +79,10 @@ def open_run(given: Any) -> SavedRun:
         own = {one["model"]: one["metrics"] for one in summary["models"]}
         summary = summary | {"metrics": own.get(header["model"], {}), "groups": {}}
     return SavedRun(folder, summary, task, scores, is_from_table, results.output_dir)
+
+
+def _is_pooled(summary: dict[str, Any]) -> bool:
+    return bool((summary.get("units") or {}).get("pooled"))
 
 
 def _has(folder: str, *names: str) -> bool:

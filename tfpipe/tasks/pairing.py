@@ -1,6 +1,7 @@
 """A task's part in `compare`: what a run keeps of each image, and how two runs' rows line up."""
 
 import abc
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
@@ -38,6 +39,14 @@ class Pairing(TaskPart, abc.ABC):
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
         """For each class, how many images have it, and the terms of its `class_metric`."""
 
+    def class_units(self, rows: Rows) -> Iterator[np.ndarray | None]:
+        """The units of each class's terms. Where a label is one class, they are its own images'."""
+        units, label = rows.get("unit"), rows.get(self.label)
+        if units is None or label is None or label.ndim > 1:
+            return itertools.repeat(units)
+        ends = np.bincount(label, minlength=self.task.outputs).cumsum()
+        return iter(np.split(units[np.argsort(label, kind="stable")], ends[:-1]))
+
     @abc.abstractmethod
     def errors(self, rows: Rows) -> np.ndarray:
         """How wrong each answer is."""
@@ -57,6 +66,14 @@ class Pairing(TaskPart, abc.ABC):
     def too_sparse(self, rows: Rows) -> tuple[str, ...]:
         """Metrics with too few positives for an interval that keeps its word."""
         return ()
+
+    def once_a_unit(self, rows: Rows) -> Rows:
+        """Without the images that repeat a label of their unit, for `too_sparse` to count."""
+        if "unit" not in rows or self.label not in rows:
+            return rows
+        keys = np.column_stack([rows["unit"], rows[self.label].reshape(len(rows["unit"]), -1)])
+        first = np.unique(keys, axis=0, return_index=True)[1]
+        return {name: column[first] for name, column in rows.items()}
 
     def same_classes(self, rows: Rows, others: Rows) -> list[tuple[int, int]]:
         """The pairs of classes that the same images have as labels, the surest first."""

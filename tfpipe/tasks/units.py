@@ -27,7 +27,7 @@ class Units:
 
     @property
     def freedom(self) -> float:
-        """Satterthwaite's, for `variance` if a unit's images are copies. It is less for unequal units."""
+        """Satterthwaite's, for `variance` if a unit's images are copies. Less for unequal units."""
         factors = (self.weights / (1 - self.weights)) ** 2
         # Two units' residuals covary by the sum of their offsets.
         offsets = self.weights @ self.weights / 2 - self.weights
@@ -49,12 +49,11 @@ class Units:
         of_copies = float(self.sizes @ self.weights)
         if len(self) < 2 or not np.ptp(outcomes):
             return of_copies
-        found = max(
-            self.variance(outcomes) * (len(self) - 1) / len(self) / outcomes.var() * len(outcomes),
-            1,
-        )
+        correction = len(self) / (len(self) - 1)
+        found = max(self.variance(outcomes) / correction / (outcomes.var() / len(outcomes)), 1)
         lean = 1 / (1 + np.count_nonzero(self.sums(outcomes != 0)))
-        widened = found * self.widening**2 * len(self) / (len(self) - 1)
+        widened = found * self.widening**2 * correction
+        # Copies are the worst case, and need no allowance for an estimate's error.
         return float(min(widened ** (1 - lean) * of_copies**lean, max(found, of_copies)))
 
 
@@ -62,7 +61,3 @@ def shared(units: np.ndarray | None) -> Units | None:
     """None unless some images share a unit."""
     found = None if units is None else Units(units)
     return found if found and len(found) < len(found.codes) else None
-
-
-def count(units: np.ndarray | None) -> int | None:
-    return None if units is None else len(np.unique(units))

@@ -18,7 +18,7 @@ from tfpipe.data.source import TEXT, Source
 from tfpipe.engine.plan import data_digest
 from tfpipe.errors import InputError
 from tfpipe.models.checkpoint_files import Checkpoint, named_step, number_in
-from tfpipe.report import watching
+from tfpipe.report import units, watching
 from tfpipe.report.summary import figures_of, versions
 from tfpipe.report.verdict import SIGNIFICANT
 from tfpipe.store.fingerprint import digest_of
@@ -79,7 +79,8 @@ class History:
     def add(
         self, checkpoint: Checkpoint, content: str, scores: Scores, scorer: CheckpointScorer
     ) -> Entry:
-        plan, rows = scorer.split.plan, scores.tta(0)
+        plan, images = scorer.split.plan, scores
+        scores = plan.answers(images)
         pipeline, metrics = plan.pipeline, plan.pipeline.task.metrics
         ranking = Ranking(metrics, pipeline.metric)
         repeats = sum(entry["path"] == checkpoint.path for entry in self.entries)
@@ -87,7 +88,7 @@ class History:
             "checkpoint": checkpoint.name + f" ({repeats + 1})" * bool(repeats),
             "step": self._step(checkpoint),
             **figures_of(metrics, scores, 0),
-            "groups": metrics.by_group(plan.source.groups, rows),
+            "groups": metrics.by_group(plan.source.groups, scores.tta(0)),
             "runtime": scorer.runtime,
             "precision": scorer.precision,
             "time": time.time(),
@@ -110,7 +111,12 @@ class History:
         self.summary |= {
             "format_version": FORMAT_VERSION,
             "task": pipeline.task.options.name,
-            "examples": len(scores.indices),
+            "examples": len(images.indices),
+            "units": units.facts(
+                plan.source.unit_column,
+                plan.with_units(images).shared.get("unit"),
+                pooled=pipeline.pools_units,
+            ),
             "unreadable_images": dict(zip(ids, failed.values(), strict=True)),
             "views": pipeline.policy.names,
             "ranked_by": ranking.metric,

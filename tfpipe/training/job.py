@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -29,7 +30,7 @@ from tfpipe.store.scores import Scores
 from tfpipe.store.tables import write_table
 from tfpipe.training.batches import Augmenter
 from tfpipe.training.live import live_devices, live_scorer
-from tfpipe.training.splits import Split, find_leaks
+from tfpipe.training.splits import Split, find_leaks, find_shared_units
 from tfpipe.training.trainer import Trainer
 from tfpipe.views.augmentations import Augmentation
 from tfpipe.views.draws import seeded
@@ -67,6 +68,12 @@ class TrainingJob:
             self.pipeline = make_pipeline(options, [self.model], source, labelled=True)
         self.pipeline.measures_doubt = True
         self.splits = {flag: self._split(flag, source) for flag, source in sources.items()}
+        self._shared_units = find_shared_units(
+            [self.splits[flag] for flag in trained_on],
+            [self.splits[flag] for flag in options.held_out.splits if flag in self.splits],
+            self.reporter.note,
+            allowed=options.held_out.transductive,
+        )
         self.devices: list[str] = []
         # Labelling's batch size changes no result, and a training's is in its own options.
         settings: dict[str, Any] = {"batch_size": None}
@@ -122,7 +129,7 @@ class TrainingJob:
                     saved = runner.saved(folder, runner.score_into(folder, left, Clock(), advance))
                 split.leave_out(saved.unreadable())
                 if not runner.lacking(saved):
-                    return saved.scores()
+                    return split.plan.with_units(saved.scores())
                 folder.check_still_ours()
 
         return score
@@ -140,8 +147,8 @@ class TrainingJob:
         largest = max((split.plan for split in self.splits.values()), key=lambda p: len(p.indices))
         scorer = live_scorer(largest, self.options.run, self._devices, self.trainer.forward)
         with self.trainer:
-            yield lambda split: score_in_memory(
-                split.plan, scorer, split.batches(scorer.batch_size)
+            yield lambda split: split.plan.with_units(
+                score_in_memory(split.plan, scorer, split.batches(scorer.batch_size))
             )
 
     def augmenter(self, augmentation: Augmentation, split: Split) -> Augmenter:
@@ -161,8 +168,9 @@ class TrainingJob:
             "model": self.model.name,
             "examples": {flag: len(split.index) for flag, split in self.splits.items()},
             "unreadable": sum(len(split.unreadable) for split in self.splits.values()),
-            "transductive": any(leak["trained_on"] for leak in self.leaks),
+            "transductive": any(leak["trained_on"] for leak in self.leaks + self._shared_units),
             "shared_images": self.leaks,
+            "shared_units": self._shared_units,
             "views": self.pipeline.policy.names,
             "precision": self.precision,
             "devices": self.devices,
@@ -192,12 +200,19 @@ class TrainingJob:
         return Results(self.folder.path, self.folder.close())
 
     def _open(self, flag: str, given: Any, *, labelled: bool) -> Source:
+        options = dataclasses.replace(self.options.data, data=given)
+        read = functools.partial(open_data, labelled=labelled, outputs=self.options.output_folders)
         with _about(flag):
-            source = open_data(
-                dataclasses.replace(self.options.data, data=given),
-                labelled=labelled,
-                outputs=self.options.output_folders,
-            )
+            try:
+                source = read(options)
+            except InputError as error:
+                # Images to train on or to label often come with no table.
+                if flag in self.options.held_out.splits or not options.unit_column:
+                    raise
+                source = read(dataclasses.replace(options, unit_column=None))
+                source.notes.append(
+                    f"--{flag} has no units, so it is not checked for the held-out ones. {error}"
+                )
         if source.is_stream:
             raise InputError(f"{flag} is read many times, so pass files or arrays, not a Dataset.")
         return source
@@ -213,7 +228,10 @@ class TrainingJob:
         limit = self.options.data.limit if flag == "data" else None
         # True labels of the images to be labelled must not shape their sample.
         strata = labels if self.command == "study" else None
-        indices = sample(len(source), limit, strata, self.pipeline.seed)
+        indices = sample(len(source), limit, strata, self.pipeline.seed, source.units)
+        if source.units is not None:
+            count = len(np.unique(source.units[indices]))
+            self.reporter.note(f"--{flag} has {count:,} unit(s) of {source.unit_column}.")
         return Split(flag, Plan(self.pipeline, source, labels, indices))
 
 

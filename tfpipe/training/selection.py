@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.store.scores import Scores
-from tfpipe.tasks.statistics import share_interval
+from tfpipe.tasks.statistics import interval
 from tfpipe.tasks.task import Rows
 
 DEFAULT_CUTOFF = 0.95
@@ -86,12 +86,13 @@ def quality(scores: Scores, rule: Rule) -> dict[str, Any]:
 
 
 def _counted(rows: Rows, places: np.ndarray) -> dict[str, Any]:
-    kept, right = len(places), int((rows["prediction"] == rows["label"])[places].sum())
+    kept, hits = len(places), (rows["prediction"] == rows["label"])[places]
+    units = rows["unit"][places] if "unit" in rows else None
     return {
         "kept": kept,
         "coverage": kept / len(rows["label"]),
-        "precision": right / kept if kept else None,
-        "interval": share_interval(right, kept) if kept else None,
+        "precision": int(hits.sum()) / kept if kept else None,
+        "interval": interval(hits, units) if kept else None,
     }
 
 

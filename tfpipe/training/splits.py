@@ -1,11 +1,11 @@
-"""The data sets of a training job: decoded once, and checked for images that they share."""
+"""The data sets of a training job: decoded once, and checked for shared images and units."""
 
 import dataclasses
 import hashlib
 import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,11 @@ class Split:
         """For every image of the source."""
         labels: Any = self.plan.labels
         return labels
+
+    def unit_names(self) -> set[str]:
+        source = self.plan.source
+        codes = () if source.units is None else np.unique(source.units[self.plan.indices])
+        return {source.unit_names[code] for code in codes} - {""}
 
     def canvases(self, index: np.ndarray) -> np.ndarray:
         return self._take(self._plain, index)
@@ -129,4 +134,31 @@ def find_leaks(
                 )
             flags = {"held_out": later.flag, "also_in": earlier.flag}
             leaks.append({**flags, "images": len(shared), "trained_on": is_trained})
+    return leaks
+
+
+def find_shared_units(
+    trained: Sequence[Split],
+    held_out: Sequence[Split],
+    note: Callable[[str], None],
+    *,
+    allowed: bool,
+) -> list[dict[str, Any]]:
+    """As `find_leaks`: a model may know a patient from other images."""
+    leaks = []
+    for position, later in enumerate(held_out):
+        for earlier in [*trained, *held_out[:position]]:
+            if not (shared := later.unit_names() & earlier.unit_names()):
+                continue
+            is_trained = any(earlier is split for split in trained)
+            use = "which is trained on" if is_trained else "on which choices are made"
+            fact = (
+                f"{len(shared):,} unit(s) of --{later.flag}, such as {min(shared)!r}, are also in "
+                f"--{earlier.flag}, {use}"
+            )
+            if is_trained and not allowed:
+                raise InputError(f"{fact}. Split the data by unit, or add --transductive.")
+            note(f"{fact}, so the scores do not speak for new units.")
+            flags = {"held_out": later.flag, "also_in": earlier.flag}
+            leaks.append({**flags, "units": len(shared), "trained_on": is_trained})
     return leaks

@@ -99,7 +99,8 @@ class Trainings:
         examples = Examples(split, (seed, 1), size=self._options.training.images_a_step)
         clean, *changed = (self._measure(examples, one, 0)[1] for one in self._augmenters)
         pairs = zip(self._options.augmentations, changed, strict=True)
-        return {one.name: affinity(own, clean) for one, own in pairs}
+        units = None if (codes := split.plan.source.units) is None else codes[split.index]
+        return {one.name: affinity(own, clean, units) for one, own in pairs}
 
     def _measure(self, examples: Examples, augmenter: Augmenter, epoch: int) -> tuple[Any, Any]:
         """Each augmented image's loss and hit. A blend's class is the one with the larger share."""

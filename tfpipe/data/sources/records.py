@@ -172,10 +172,10 @@ def open_shards(
     if not (start := list(itertools.islice(examples, 8))):
         raise InputError(f"{shards[0]} is empty.")
     first = start[0]
-    image_key = _key(first, "image", options.image_key, (*_IMAGE_KEYS, *own_keys[:1]))
-    keys = {name: _key(first, "label", name, ()) for name in options.columns}
+    image_key = _key(first, "image_key", options.image_key, (*_IMAGE_KEYS, *own_keys[:1]))
+    keys = {name: _key(first, flag, name, ()) for name, flag in options.columns.items()}
     usual = (*_LABEL_KEYS[:2], *own_keys[1:], *_LABEL_KEYS[2:])
-    label_key = _key(first, "label", options.label_key, usual) if request.labelled else ""
+    label_key = _key(first, "label_key", options.label_key, usual) if request.labelled else ""
     shape = own_shape(image_key) or options.record_shape
     pixels = RawPixels(image_key, shape) if are_raw(start, image_key, shape) else None
     id_key = next((key for key in _ID_KEYS if key in first), None)
@@ -228,13 +228,13 @@ def _stamps(versions: list[Any], counts: list[int]) -> np.ndarray:
     )
 
 
-def _key(features: Any, what: str, given: str | None, usual: tuple[str, ...]) -> str:
+def _key(features: Any, flag: str, given: str | None, usual: tuple[str, ...]) -> str:
     for key in [given] if given else usual:
         if key in features:
             return key
     wanted = given or usual[0]
     raise InputError(
-        f"The records have no feature {wanted!r}; see --{what}_key."
+        f"The records have no feature {wanted!r}; see --{flag}."
         f"{suggestion(wanted, sorted(features))}"
     )
 
