@@ -131,13 +131,15 @@ def test_evaluate_follows_the_units(by_image, pets, frame):
 
 def test_pooling_scores_the_mean_of_each_unit(by_unit, pets, frame):
     def means(values):
-        return pd.DataFrame(values, dtype=np.float32).groupby(frame.patient, sort=False).mean()
+        return pd.DataFrame(values).groupby(frame.patient, sort=False).mean()
 
     merged, labels = means(pets.flip_mean()), means(pets.labels)[0].astype(int)
     hits = merged.idxmax(axis=1) == labels
     assert by_unit.metrics["top1"] == pytest.approx(hits.mean())
-    assert by_unit.metrics["nll"] == pytest.approx(metrics.log_loss(labels, merged), rel=1e-4)
-    alone = metrics.log_loss(labels, means(pets.probabilities()))
+    assert by_unit.metrics["nll"] == pytest.approx(
+        metrics.log_loss(labels, merged.to_numpy()), rel=1e-4
+    )
+    alone = metrics.log_loss(labels, means(pets.probabilities()).to_numpy())
     assert by_unit.baseline["nll"] == pytest.approx(alone, rel=1e-4)
     wilson = stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
     assert by_unit.interval["bounds"] == pytest.approx(wilson)
@@ -198,7 +200,7 @@ def test_compare_pairs_pooled_runs_by_unit(by_unit, by_image):
     found = tfpipe.compare(by_unit, by_unit)
     assert found.examples == by_unit.units["count"]
     assert found.metrics["top1"]["baseline"] == by_unit.metrics["top1"]
-    with pytest.raises(InputError, match="Only the candidate was run with --pool_units"):
+    with pytest.raises(InputError, match="each image, and the candidate for each 'patient'"):
         tfpipe.compare(by_image, by_unit)
 
 

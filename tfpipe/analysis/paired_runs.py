@@ -59,11 +59,7 @@ def pair(runs: Sequence[SavedRun], note: Note) -> PairedRuns:
     kinds = [run.summary["task"] for run in runs]
     if kinds[0] != kinds[1]:
         raise InputError(f"The baseline's task is {kinds[0]}, and the candidate's is {kinds[1]}.")
-    if runs[0].is_pooled != runs[1].is_pooled:
-        raise InputError(
-            f"Only the {SIDES[runs[1].is_pooled]} was run with --pool_units, and units cannot be "
-            "paired with images. Run both with it, or neither."
-        )
+    _check_pooled_alike(runs)
     places = _shared_images(runs, note)
     names = runs[0].scores.rows.keys() & runs[1].scores.rows.keys()
     rows = [
@@ -75,8 +71,9 @@ def pair(runs: Sequence[SavedRun], note: Note) -> PairedRuns:
     rows = [task.pairing.renumbered(own, order) for own, order in zip(rows, orders, strict=True)]
     if (label := task.pairing.label) in names:
         differs = differ(rows[0][label], rows[1][label])
-        found = f"{differs.sum():,} of the {len(differs):,} shared images have other labels in the "
-        found += f"candidate, such as {runs[0].scores.ids[places[0, differs.argmax()]]}."
+        example = runs[0].scores.ids[places[0, differs.argmax()]]
+        found = f"{differs.sum():,} of the {len(differs):,} shared {runs[0].counted}s have other "
+        found += f"labels in the candidate, such as {example}."
         if differs.all():
             raise InputError(f"{found} That leaves nothing to compare.")
         if differs.any():
@@ -89,6 +86,15 @@ def pair(runs: Sequence[SavedRun], note: Note) -> PairedRuns:
     has_all_images = all(len(run.scores.ids) == places.shape[1] for run in runs)
     is_whole = has_all_images and (has_all_classes or label not in names)
     return PairedRuns(runs, places, rows, task, _groups(runs, places, note), is_whole)
+
+
+def _check_pooled_alike(runs: Sequence[SavedRun]) -> None:
+    old, new = (repr(r.summary["units"]["column"]) if r.is_pooled else "image" for r in runs)
+    if old.casefold() != new.casefold():
+        raise InputError(
+            f"The baseline has an answer for each {old}, and the candidate for each {new}. Run "
+            "both with --pool_units and one --unit_column, or neither with --pool_units."
+        )
 
 
 def taken(rows: Rows, which: Any) -> Rows:
@@ -110,13 +116,13 @@ def _undo_rounding(old: Rows, new: Rows) -> None:
 
 
 def _shared_images(runs: Sequence[SavedRun], note: Note) -> np.ndarray:
-    ids = [run.scores.ids for run in runs]
+    ids, counted = [run.scores.ids for run in runs], runs[0].counted
     found = _matches(*ids)
     # Class folders and a table may name the same files from different places.
     found = found or _matches(*map(_paths, runs, ids))
     if not found:
         raise InputError(
-            f"The runs share no image. The baseline has ids such as {ids[0][0]!r}, and the "
+            f"The runs share no {counted}. The baseline has ids such as {ids[0][0]!r}, and the "
             f"candidate such as {ids[1][0]!r}."
         )
     if repeats := max(len(own) - len(set(own)) for own in ids):
@@ -126,13 +132,13 @@ def _shared_images(runs: Sequence[SavedRun], note: Note) -> np.ndarray:
         )
     if len(found) < max(map(len, ids)):
         note(
-            f"The runs are compared on the {len(found):,} images that they share, of the "
+            f"The runs are compared on the {len(found):,} {counted}s that they share, of the "
             f"baseline's {len(ids[0]):,} and the candidate's {len(ids[1]):,}."
         )
     places, stamps = np.array(found).T, [run.scores.stamps for run in runs]
     if all(map(len, stamps)) and (changed := stamps[0][places[0]] != stamps[1][places[1]]).any():
         note(
-            f"The data differs: {changed.sum():,} of the shared images, such as "
+            f"The data differs: {changed.sum():,} of the shared {counted}s, such as "
             f"{ids[0][places[0, changed.argmax()]]}, were changed or copied between the runs."
         )
     return places

@@ -30,13 +30,13 @@ def counted(summary: dict[str, Any]) -> str:
 def extent(summary: dict[str, Any]) -> str:
     """For a title."""
     images, units = f"{summary['examples']:,} images", summary.get("units")
-    return f"{images} in {units['count']:,} unit(s)" if units else images
+    return f"{images} in {_number_of(units)}" if units else images
 
 
 def sentences(summary: dict[str, Any]) -> list[str]:
     if not (units := summary.get("units")):
         return []
-    which = f"the {units['count']:,} unit(s) of {units['column']}"
+    which = f"the {_number_of(units)} of {units['column']}"
     if units["pooled"]:
         found = [f"Each of {which} has one answer, and all figures count units."]
     elif summary["metrics"]:
@@ -49,3 +49,7 @@ def sentences(summary: dict[str, Any]) -> list[str]:
     if summary["metrics"] and units["count"] < _FEW:
         found.append("With so few units, an interval is only a rough guide.")
     return [" ".join(found)]
+
+
+def _number_of(units: dict[str, Any]) -> str:
+    return f"{units['count']:,} unit{'s' * (units['count'] > 1)}"

@@ -45,6 +45,10 @@ class SavedRun:
         """Whether its scores have a row for each unit, under the unit's name."""
         return _is_pooled(self.summary)
 
+    @property
+    def counted(self) -> str:
+        return "unit" if self.is_pooled else "image"
+
 
 def open_run(given: Any) -> SavedRun:
     """From a folder, or from `Results`."""

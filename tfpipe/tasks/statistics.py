@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tfpipe.tasks.units import Units, Z, shared
+from tfpipe.tasks.units import Units, shared
+from tfpipe.tasks.units import Z as Z
 
 
 def share_interval(count: float, total: float) -> list[float]:
