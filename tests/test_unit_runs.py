@@ -20,6 +20,7 @@ from tfpipe.config.tasks import TaskOptions
 from tfpipe.engine import pooling
 from tfpipe.engine.plan import Plan, open_data
 from tfpipe.errors import InputError
+from tfpipe.report import terminal
 from tfpipe.store.scores import ModelScores, Scores
 from tfpipe.store.view_outputs import open_outputs
 from tfpipe.tasks import statistics
@@ -214,3 +215,17 @@ def test_a_unit_that_is_trained_on_is_not_held_out(frame):
     with pytest.raises(InputError, match=r"1 unit\(s\) of --test_data, such as 'b'"):
         find_shared_units(*splits, notes.append, allowed=False)
     assert find_shared_units(*splits, notes.append, allowed=True)[0]["units"] == len(notes) == 1
+
+
+def test_the_terminal_and_the_report_count_the_units(by_image, capsys):
+    terminal.show(by_image)
+    for text in (capsys.readouterr().out, Path(by_image.output_dir, "report.html").read_text()):
+        assert "60 images in 22 units" in text
+
+
+def test_many_images_of_few_units_prove_nothing(by_image):
+    other = Path(shutil.copytree(by_image.output_dir, "other"), "scores.npz")
+    np.savez(other, **{**np.load(other), "units": np.arange(60) // 20})
+    gate = {"metric": "nll", "max_drop": 0.1, "require_proof": True}
+    assert tfpipe.compare(by_image, by_image, **gate).passed
+    assert not tfpipe.compare(other.parent, other.parent, **gate).passed

@@ -47,12 +47,13 @@ def _fault(metric: str, entry: Difference, max_drop: float, require_proof: bool)
         return f"is worse by {-gain(entry):.4g}"
     if not require_proof:
         return None
+    independent = entry.get("units") or entry["examples"]
     low, high = entry["interval"] or (0, 0)
     # A few images that all agree give an interval of no width, which proves nothing.
-    if not entry["interval"] or (low == high and entry["examples"] < LEAST_IMAGES):
+    if not entry["interval"] or (low == high and independent < LEAST_IMAGES):
         return "has no interval that could rule the drop out"
     worst = high if entry["lower_is_better"] else -low
     is_of_counts = entry["method"] == "bootstrap" or metric == "auc"
     if low == high and is_of_counts and not entry["lower_is_better"]:
-        worst += Z * 2**0.5 / (entry["examples"] + 2)  # As for a share with no changed answer.
+        worst += Z * 2**0.5 / (independent + 2)  # As for a share with no changed answer.
     return f"may be worse by {worst:.4g}, by its interval" if worst > max_drop + 1e-14 else None

@@ -141,7 +141,7 @@ class RegressionOptions(TaskOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SegmentationOptions(ProbabilityOptions):
-    REFUSES = ("adaptive", "save_outputs")
+    REFUSES = ("adaptive", "save_outputs", "pool_units")
 
     void_label: int | None = option(
         None, "int", "Segmentation: the mask value not to score. Default: 255, unless two classes."

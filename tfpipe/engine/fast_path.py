@@ -75,6 +75,8 @@ class FastPath:
 
     def _can_be_shown_safe(self) -> bool:
         task = self.pipeline.task
+        if task.scoring.has_decisions and self.pipeline.pools_units:
+            return False  # A unit's near tie shows only when all its images have been scored.
         if task.scoring.has_decisions:  # A vote is a decision in each view, and then a tie-break.
             return len(self.probe["index"]) >= 4 and task.options.merge != "vote"
         return self.pipeline.is_labelled and len(self.plan.indices) >= _LEAST_FOR_A_SAMPLE

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tfpipe.engine.plan import Plan
-from tfpipe.report import figures, sections, verdict
+from tfpipe.report import figures, sections, units, verdict
 from tfpipe.report.galleries import galleries
 from tfpipe.report.page import Section, render_page
 from tfpipe.report.pictures import view_sheet
@@ -27,12 +27,12 @@ def page(plan: Plan, scores: Scores, best: int, summary: dict[str, Any], flags: 
         findings = [Section("Answers", list(map(figures.draw, task.presentation.answers(rows))))]
     shown = galleries(task, rows, baseline, plan.source, labelled=pipeline.is_labelled)
     return render_page(
-        f"{summary['model']} on {summary['examples']:,} images",
-        sections.opening(summary),
+        f"{summary['model']} on {units.extent(summary)}",
+        [*sections.opening(summary), *units.sentences(summary)],
         [
             Section("Views", [sheet, sections.per_view(summary, task.metrics.lower_is_better)]),
             *findings,
-            Section("Images", shown),
+            Section("Units, each by its first image" if pipeline.pools_units else "Images", shown),
             sections.run_facts(summary, flags),
         ],
         cautions=verdict.cautions(summary),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tfpipe.report.page import Table
+from tfpipe.report.units import counted
 from tfpipe.report.verdict import bounds, number
 
 _CLASS_SCORES = ("iou", "average_precision", "f1")
@@ -69,7 +70,9 @@ def groups(summary: dict[str, Any], most: int, *, metrics: int) -> list[Table]:
             for one in entries[:most]
         ]
         share = f"{len(rows)} of {len(entries):,} " if len(rows) < len(entries) else ""
-        found.append(Table([name, "images", *shown], rows, f"By {name}, the worst {share}first"))
+        found.append(
+            Table([name, counted(summary), *shown], rows, f"By {name}, the worst {share}first")
+        )
     return found
 
 

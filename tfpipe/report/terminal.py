@@ -7,7 +7,7 @@ import rich.box
 import rich.table
 from rich.console import Console
 
-from tfpipe.report import tables, verdict
+from tfpipe.report import tables, units, verdict
 from tfpipe.report.page import Table
 from tfpipe.report.progress import printable, say
 from tfpipe.store.results import Results
@@ -27,16 +27,14 @@ def show_table(table: Table, most_rows: int | None = None) -> None:
     width = None if sys.stdout.isatty() else 160  # A log has no edge to fold at.
     Console(width=width, markup=False, emoji=False, highlight=False).print(drawn)
     if drawn.row_count < len(table.rows):
-        say(
-            f"These are the first {drawn.row_count} of {len(table.rows):,}; results.json has all."
-        )
+        say(f"These are the first {drawn.row_count} of {len(table.rows):,}; results.json has all.")
 
 
 def show(results: Results) -> None:
     summary = results.summary
     views = summary["views"]
     listed = ", ".join(views) if len(views) <= 6 else f"{len(views)} views"
-    say(f"{summary['model']} on {summary['examples']:,} images, with {listed}")
+    say(f"{summary['model']} on {units.extent(summary)}, with {listed}")
     if summary["metrics"]:
         show_table(dataclasses.replace(tables.metrics(summary), title=""))
         if classes := tables.classes(summary, is_brief=True):
@@ -45,7 +43,8 @@ def show(results: Results) -> None:
             if table:
                 show_table(table)
     cautions = [*verdict.cautions(summary), *tables.unreadable_models(summary)]
-    for sentence in [verdict.gain_sentence(summary), *verdict.findings(summary), *cautions]:
+    findings = [*verdict.findings(summary), *units.sentences(summary)]
+    for sentence in [verdict.gain_sentence(summary), *findings, *cautions]:
         if sentence:
             say(sentence)
     say(verdict.preprocessing_sentence(summary))
