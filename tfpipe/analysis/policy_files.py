@@ -15,7 +15,7 @@ from tfpipe.views.policy import is_readable
 # A policy replaces the first row. With the second, `predict` would skip or refuse new images.
 _NOT_CARRIED = (
     *("views", "view_weights", "merge", "temperature", "save_outputs"),
-    *("limit", "group_by", "unit_column", "pool_units"),
+    *("limit", "group_by"),
 )
 
 

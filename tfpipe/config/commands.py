@@ -130,7 +130,7 @@ class ShardOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PackOptions(CommandOptions):
-    WITHOUT = ("limit", "ignore_exif", "pool_units")
+    WITHOUT = ("limit", "ignore_exif")
     HELP: ClassVar = {
         "output_dir": "The folder for the shards and their manifest.",
         "overwrite": "Replace the pack in --output_dir.",
@@ -173,8 +173,6 @@ class AnalyzeOptions(EvaluateOptions):
         check_can_be_analysed(self.task)
         if len(model_names.expand_weights(self.model.weights)) > 1:
             raise InputError("analyze takes one model at a time.")
-        if self.data.pool_units:
-            raise InputError("analyze chooses views image by image, so leave out --pool_units.")
         if self.run.adaptive:
             raise InputError("analyze needs every view, and --adaptive skips some.")
         if self.views.policy.identity is None:
