@@ -345,7 +345,7 @@ def test_outputs_that_cannot_be_analysed_are_refused():
         "no labels": save(logs, None, folder="a"),
         "compared with identity": save(logs, labels, folder="b", views=["hflip", "vflip"]),
         "at least 30 images": save(logs[:9], labels[:9], folder="c"),
-        "not multilabel": save(logs, labels, "multilabel", folder="d"),
+        "not segmentation": save(logs, labels, "segmentation", folder="d"),
         "not finite": save(logs * np.nan, labels, folder="e"),
         "damaged": cut,
         "newer tfpipe": newer,

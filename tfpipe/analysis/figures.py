@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.analysis import search
+from tfpipe.analysis import abstention, decisions, search
+from tfpipe.analysis.parts import HELD_OUT, SEARCH, split
 from tfpipe.analysis.pool import Pool, Recipe
 from tfpipe.config.commands import SearchOptions
-from tfpipe.data.opening import sample
 from tfpipe.tasks.affinity import affinity
 from tfpipe.tasks.task import Rows
 
@@ -16,74 +16,106 @@ from tfpipe.tasks.task import Rows
 @dataclasses.dataclass(frozen=True)
 class Findings:
     summary: dict[str, Any]
-    is_held_out: np.ndarray
+    parts: np.ndarray  # Each image's.
     # Of the held-out images: by the recommended policy, and by the single view if that differs.
     rows: Rows
     baseline: Rows | None
 
 
 def find(pool: Pool, options: SearchOptions, seed: int) -> Findings:
-    task, count = pool.task, len(pool.labels)
-    is_held_out = np.zeros(count, bool)
-    size = round(options.held_out * count)
-    is_held_out[sample(count, size, task.strata(pool.labels), seed)] = True
-    named, by_size = _choose(pool, ~is_held_out, options, seed)
-    recommended, whole = named["recommended"], named["whole_pool"]
+    task, parts = pool.task, split(pool, options, seed)
+    is_held_out = parts == HELD_OUT
+    plain, sizes, evidence = _choose(pool, parts == SEARCH, options, seed)
+    fitted = decisions.fit(pool, [*plain.values(), *sizes], parts, options)
+    fits = {name: fitted[recipe] for name, recipe in plain.items()}
+    named = {name: one.recipe for name, one in fits.items()}
+    by_size = [fitted[recipe].recipe for recipe in sizes]
+    recommended, single = named["recommended"], named["single_view"]
+    # Merges are compared as they are, with nothing fitted to the mean.
+    unfitted = plain["single_view"]
     merged = {
-        m: (Recipe(whole.weights, m), Recipe(recommended.weights, m)) for m in task.options.MERGES
+        m: [
+            Recipe(named[n].weights, m, unfitted.temperature) for n in ("whole_pool", "recommended")
+        ]
+        for m in task.options.MERGES
     }
-    scored, each_view = pool.score([*named.values(), *by_size, *sum(merged.values(), ())])
+    others = [recipe for pair in merged.values() for recipe in pair]
+    scored, each_view = pool.score([*named.values(), *by_size, unfitted, *others])
     unseen = {r: {k: v[is_held_out] for k, v in rows.items()} for r, rows in scored.items()}
-    single = named["single_view"]
 
-    def judged(recipe: Recipe, among: dict[Recipe, Rows]) -> dict[str, Any]:
+    def judged(recipe: Recipe, among: dict[Recipe, Rows], rival: Recipe) -> dict[str, Any]:
         rows = among[recipe]
         return {
             "metrics": task.metrics(rows),
-            "comparison": task.metrics.compare(rows, among[single]),
+            "comparison": task.metrics.compare(rows, among[rival]),
         }
 
     def described(recipe: Recipe) -> dict[str, Any]:
         return {
             "views": [pool.views[view] for view in recipe.used],
             "view_weights": [recipe.weights[view] for view in recipe.used],
-            "temperature": recipe.temperature,
-            **judged(recipe, unseen),
+            **{name: value for name, value in recipe.options.items() if name != "merge"},
+            **judged(recipe, unseen, single),
             "all_images": task.metrics(scored[recipe]),
         }
 
     summary = {
-        "headline": task.metrics.headline,
+        "headline": task.metrics.compared,
         "lower_is_better": task.metrics.lower_is_better,
-        "examples": count,
-        "held_out_examples": size,
+        "examples": len(parts),
+        "search_examples": int(np.sum(parts == SEARCH)),
+        "held_out_examples": int(is_held_out.sum()),
+        "units": None if pool.units is None else len(np.unique(pool.units)),
+        "is_calibrated": task.scoring.has_probabilities and pool.threshold is None,
         **{name: described(recipe) for name, recipe in named.items()},
         "searched": [described(recipe) for recipe in by_size],
+        "cross_validation": {"metric": "auc" if options.target else task.metrics.compared}
+        | evidence,
         "per_view": [
-            {
-                "view": view,
-                "score": abs(float(own.mean(dtype=np.float64))),
-                "affinity": affinity(own, each_view[single.used[0]]),
-            }
+            {"view": view, **_alone(pool, own, each_view[single.used[0]])}
             for view, own in zip(pool.views, each_view, strict=True)
         ],
         "merges": [
-            {"merge": m, "whole_pool": judged(every, scored), "recommended": judged(few, unseen)}
-            for m, (every, few) in merged.items()
+            {
+                "merge": merge,
+                "whole_pool": judged(every, scored, unfitted),
+                "recommended": judged(few, unseen, unfitted),
+            }
+            for merge, (every, few) in merged.items()
         ],
         "per_class": task.metrics.details(unseen[recommended]).get("per_class"),
     }
+    if options.target:
+        summary["operating_point"] = decisions.operating_point(
+            options.target, task.names, fits, unseen
+        )
+    if options.coverage:
+        summary["sets"] = decisions.sets(options.coverage, fits, unseen)
+    if "confidence" in unseen[recommended]:
+        summary["answered"] = abstention.curves(named, unseen, pool.threshold)
     has_tta = recommended.used != single.used
-    return Findings(summary, is_held_out, unseen[recommended], unseen[single] if has_tta else None)
+    baseline = unseen[single] if has_tta else None
+    return Findings(summary, parts, unseen[recommended], baseline)
+
+
+def _alone(pool: Pool, scores: np.ndarray, clean: np.ndarray) -> dict[str, Any]:
+    found = affinity(scores, clean, pool.units)
+    if pool.has_labels_apart:  # Terms of F1 are not errors, whose ratio is the other way up.
+        upright = affinity(clean, scores, pool.units)
+        found |= {name: upright[name] for name in ("ratio", "ratio_interval")}
+    return {"score": abs(float(scores.mean(dtype=np.float64))), "affinity": found}
 
 
 def _choose(
     pool: Pool, is_searched: np.ndarray, options: SearchOptions, seed: int
-) -> tuple[dict[str, Recipe], list[Recipe]]:
-    """The policies by name, and the search's for one view, two views and so on."""
-    objective, identity = pool.objective(is_searched), pool.views.index("identity")
+) -> tuple[dict[str, Recipe], list[Recipe], dict[str, Any]]:
+    """The policies by name; the search's for one view, two views and so on; and its evidence."""
+    objective = pool.objective(is_searched, by_auc=bool(options.target))
+    identity, own = pool.views.index("identity"), pool.options.values().get("temperature", 1.0)
 
     def calibrated(weights: np.ndarray) -> Recipe:
+        if pool.threshold is not None:
+            return Recipe(tuple(weights.tolist()), temperature=own)
         # Rounded before it is scored, so that the flagfile says exactly what was.
         temperature = float(f"{objective.temperature(weights):.4g}")
         return Recipe(tuple(weights.tolist()), temperature=temperature)
@@ -91,12 +123,14 @@ def _choose(
     single = search.alone(len(pool.views), identity)
     choices = [single, *(one.weights for one in search.greedy(objective, options.max_views))]
     recipes = [calibrated(weights) for weights in choices]
-    size = search.cheapest_good_enough(objective, identity, len(choices) - 1, seed)
+    size, evidence = search.cheapest_good_enough(
+        objective, identity, len(choices) - 1, seed, pool.units_of(is_searched)
+    )
     named = {
-        "single_view": Recipe(tuple(single.tolist())),
+        "single_view": Recipe(tuple(single.tolist()), temperature=own),
         "calibrated_single_view": recipes[0],
         "recommended": recipes[size],
         "learned_weights": calibrated(search.learn_weights(objective)),
         "whole_pool": calibrated(np.array(pool.saved.header["view_weights"])),
     }
-    return named, recipes[1:]
+    return named, recipes[1:], evidence

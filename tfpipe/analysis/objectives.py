@@ -6,11 +6,13 @@ Nothing here is reported: a policy's figures come from the evaluation's own merg
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from tfpipe.tasks.merge import TINY
+from tfpipe.tasks.statistics import auc_terms
 
 _LEAST_TEMPERATURE, _MOST_TEMPERATURE = 0.1, 20.0
 _NEWTON_STEPS = 30
@@ -41,7 +43,7 @@ class Objective(abc.ABC):
 
     @abc.abstractmethod
     def per_image_score(self, mean: np.ndarray) -> np.ndarray:
-        """Each image's hit, or its negative error."""
+        """Each image's hit, its negative error, or its term in a metric."""
 
     def temperature(self, weights: np.ndarray) -> float:
         return self.best(self.mean(weights)[None], 1.0)[1]
@@ -129,6 +131,60 @@ class CalibratedLikelihood(Objective):
         return np.asarray(mean.argmax(0) == self.labels)
 
 
+@dataclasses.dataclass(frozen=True)
+class YesOrNoLikelihood(Objective):
+    """Each known label of each image is a choice of two, and all share one temperature.
+
+    Values are every label's probability of no, and then of yes. `labels` are [labels, images].
+    `judge` gives the per-image scores from probabilities [images, labels, 2] and labels.
+    """
+
+    judge: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+    def _choices(self, means: np.ndarray) -> tuple[CalibratedLikelihood, np.ndarray]:
+        is_known, pairs = self.labels.ravel() >= 0, means.reshape(len(means), 2, -1)
+        pairs = pairs if is_known.all() else pairs.compress(is_known, -1)
+        labels = self.labels.ravel()[is_known].astype(np.int32)
+        return CalibratedLikelihood(pairs, labels, np.ones(2, np.float32)), pairs
+
+    def best(self, means: np.ndarray, temperature: float) -> tuple[int, float]:
+        choices, pairs = self._choices(means)
+        return choices.best(pairs, temperature) if pairs.size else (0, temperature)
+
+    def slope(self, mean: np.ndarray, temperature: float) -> tuple[float, np.ndarray, float]:
+        choices, (pairs,) = self._choices(mean[None])
+        by_mean = np.zeros((2, self.labels.size))
+        if not pairs.size:
+            return 0.0, by_mean.reshape(mean.shape), 0.0
+        loss, by_pairs, by_temperature = choices.slope(pairs, temperature)
+        by_mean[:, self.labels.ravel() >= 0] = by_pairs
+        return loss, by_mean.reshape(mean.shape), by_temperature
+
+    def per_image_score(self, mean: np.ndarray) -> np.ndarray:
+        return self.judge(mean.reshape(2, *self.labels.shape).T, self.labels.T)
+
+
+def no_then_yes(logs: np.ndarray) -> np.ndarray:
+    """From log-probabilities [images, views, ..., 2] to that objective's columns."""
+    return np.asarray(_probabilities(np.moveaxis(logs, -1, 2)).reshape(*logs.shape[:2], -1))
+
+
+def mean_auc_terms(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each image's term in the mean AUC of the labels that have one."""
+    total, count = np.zeros(len(labels)), 0
+    for label, (no, yes) in zip(labels.T, probabilities.transpose(1, 2, 0), strict=True):
+        if (label == 0).any() and (label > 0).any():
+            is_known = label >= 0
+            terms = auc_terms(label[is_known] > 0, (np.log(yes) - np.log(no))[is_known])
+            total[is_known] += (terms - terms.mean()) / is_known.mean()
+            total, count = total + terms.mean(), count + 1
+    return total / max(count, 1)
+
+
+def _probabilities(logs: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp(np.maximum(logs, np.float32(np.log(TINY)))))
+
+
 def _weighted_sum(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Not by BLAS, whose threads take longer to wake than such a sum takes."""
     return np.asarray(np.einsum("i,i...->...", weights, values))
@@ -159,7 +215,7 @@ def condense(logs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarr
     Of many classes, an image keeps its label and its likeliest others. The rest are averaged in
     groups of like rank, which keeps the tail's weight at any temperature in a few columns.
     """
-    probabilities = np.exp(np.maximum(logs, np.float32(np.log(TINY))))
+    probabilities = _probabilities(logs)
     sizes = class_sizes(logs.shape[-1])
     if len(sizes) == logs.shape[-1]:
         return probabilities, labels

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.config.flagfile import as_flagfile
+from tfpipe.config.flagfile import as_data, as_flagfile
 from tfpipe.data.source import TEXT
 from tfpipe.report.verdict import number
 from tfpipe.store.tables import write_table
@@ -14,7 +14,7 @@ from tfpipe.views.policy import is_readable
 
 # A policy replaces the first row. With the second, `predict` would skip or refuse new images.
 _NOT_CARRIED = (
-    *("views", "view_weights", "merge", "temperature", "save_outputs"),
+    *("views", "view_weights", "merge", "temperature", "set_threshold", "save_outputs"),
     *("limit", "group_by"),
 )
 
@@ -24,11 +24,8 @@ def names(max_views: int) -> list[str]:
     return ["policy.flags", "weighted.flags", "views.csv", "split.csv", *searched]
 
 
-def write(
-    folder: Path, summary: dict[str, Any], saved: ViewOutputs, is_held_out: np.ndarray
-) -> None:
-    part = np.where(is_held_out, "held_out", "search")
-    write_table(folder / "split.csv", {"id": np.array(saved.ids, TEXT), "part": part})
+def write(folder: Path, summary: dict[str, Any], saved: ViewOutputs, parts: np.ndarray) -> None:
+    write_table(folder / "split.csv", {"id": np.array(saved.ids, TEXT), "part": parts.astype(TEXT)})
     rows = [_view_row(entry, summary["headline"]) for entry in summary["per_view"]]
     write_table(
         folder / "views.csv", {key: np.array([row[key] for row in rows]) for key in rows[0]}
@@ -77,4 +74,11 @@ def flagfile(policy: dict[str, Any], summary: dict[str, Any], run: dict[str, Any
         flags["view_weights"] = ",".join(f"{weight:g}" for weight in policy["view_weights"])
     if policy["temperature"] != 1:
         flags["temperature"] = policy["temperature"]
+    for name in ("threshold", "set_threshold"):
+        if name in policy:
+            flags[name] = as_data(name, policy[name])
+    if policy.keys() & {"threshold", "set_threshold"}:
+        comments.append(
+            "The thresholds hold for this model, these views and this temperature only."
+        )
     return "".join(f"# {comment}\n" for comment in comments) + as_flagfile(flags)

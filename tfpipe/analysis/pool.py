@@ -2,18 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfpipe.analysis import objectives
-from tfpipe.config.commands import check_can_be_analysed
+from tfpipe.config.commands import SearchOptions
 from tfpipe.config.tasks import TaskOptions
 from tfpipe.errors import InputError
 from tfpipe.store.view_outputs import ViewOutputs
-from tfpipe.tasks.scoring import Tensors
+from tfpipe.tasks.scoring import Scoring, Tensors
 from tfpipe.tasks.task import Rows, Task, make_task
 
 _LEAST_IMAGES = 30
@@ -29,6 +29,12 @@ class Recipe:
     weights: tuple[float, ...]
     merge: str = "mean"
     temperature: float = 1.0
+    threshold: float | tuple[float, ...] | None = None  # None leaves the run's own.
+    set_threshold: float | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k != "weights" and v is not None}
 
     @property
     def used(self) -> list[int]:
@@ -39,11 +45,28 @@ class Recipe:
 class Pool:
     saved: ViewOutputs
     labels: np.ndarray
-    options: TaskOptions  # The run's, with the plain mean.
+    options: TaskOptions  # The run's, with the plain mean, and less what the analysis fits.
 
     @property
     def views(self) -> list[str]:
         return list(self.saved.header["views"])
+
+    @property
+    def units(self) -> np.ndarray | None:
+        return self.saved.units
+
+    def units_of(self, images: np.ndarray) -> np.ndarray | None:
+        return None if self.units is None else self.units[images]
+
+    @property
+    def has_labels_apart(self) -> bool:
+        """Whether each output is a choice of its own, between no and yes."""
+        return self.saved.values.ndim == 4
+
+    @property
+    def threshold(self) -> Any:
+        """The run's own."""
+        return self.options.values().get("threshold")
 
     @functools.cached_property
     def task(self) -> Task:
@@ -51,7 +74,7 @@ class Pool:
 
     def _task(self, **options: Any) -> Task:
         changed = TaskOptions.of(self.options.values() | options)
-        return make_task(changed, [self.saved.values.shape[-1]])
+        return make_task(changed, [self.saved.values.shape[2]])
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Read, not mapped: pages of a mapped file would stay in the process's memory."""
@@ -63,40 +86,87 @@ class Pool:
                 block = np.fromfile(file, values.dtype, size * values[0].size)
                 yield slice(start, start + size), block.reshape(-1, *values.shape[1:])
 
-    def objective(self, is_chosen: np.ndarray) -> objectives.Objective:
-        """It holds the chosen images and no others, so nothing can be fitted to the rest."""
+    def objective(self, is_chosen: np.ndarray, *, by_auc: bool) -> objectives.Objective:
+        """It holds the chosen images and no others, so nothing can be fitted to the rest.
+
+        `by_auc` is for decisions whose threshold is still to be picked.
+        """
         values, labels = [], []
+        is_yes_or_no = by_auc or self.has_labels_apart or self.threshold is not None
         for rows, block in self.blocks():
             if not np.isfinite(block).all():
                 raise InputError("Some of the saved outputs are not finite.")
             part, label = block[is_chosen[rows]], self.labels[rows][is_chosen[rows]]
             if len(part):
-                if self.task.scoring.has_probabilities:
+                if is_yes_or_no:
+                    part, label = objectives.no_then_yes(part), label.reshape(len(label), -1)
+                elif self.task.scoring.has_probabilities:
                     part, label = objectives.condense(part, label)
                 values.append(np.ascontiguousarray(np.moveaxis(part, 0, -1)))
                 labels.append(label.T)
         arrays = np.concatenate(values, -1), np.concatenate(labels, -1)
+        if is_yes_or_no:
+            judge = objectives.mean_auc_terms if by_auc else self._per_image_score
+            return objectives.YesOrNoLikelihood(*arrays, judge)
         if not self.task.scoring.has_probabilities:
             return objectives.AbsoluteError(*arrays)
         sizes = objectives.class_sizes(self.task.outputs).astype(np.float32)
         return objectives.CalibratedLikelihood(*arrays, sizes)
 
-    def score(self, recipes: Sequence[Recipe]) -> tuple[dict[Recipe, Rows], np.ndarray]:
+    def _per_image_score(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        if not self.has_labels_apart:
+            probabilities, labels = probabilities[:, 0], labels[:, 0]
+        merged = self.task.scoring.baseline(tf.math.log(probabilities))
+        answers = self.task.scoring.score(merged, None)["prediction"].numpy()
+        return self.task.metrics.per_image_score({"label": labels, "prediction": answers})
+
+    def probabilities(self, recipes: Iterable[Recipe]) -> dict[Recipe, Rows]:
+        """As thresholds see them: `yes`, of a label or the second class; `own`, of the label."""
+
+        def needed(scoring: Scoring, merged: tf.Tensor, label: tf.Tensor) -> Tensors:
+            own = {} if self.has_labels_apart else {"own": tf.gather(merged, label, batch_dims=1)}
+            return {"yes": merged[..., 1], **own}
+
+        return self._merged(recipes, needed, lambda values, label: ())[0]
+
+    def score(self, recipes: Iterable[Recipe]) -> tuple[dict[Recipe, Rows], np.ndarray]:
         """Every image's scores by each recipe, and its score in each view, [views, images]."""
-        scorings = {
-            r: self._task(merge=r.merge, temperature=r.temperature).scoring for r in recipes
-        }
+        scoring = self.task.scoring
+
+        def alone(values: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+            if self.has_labels_apart:  # F1 needs all images, so these are the answers.
+                answers = scoring.score(scoring.baseline(values), None)["prediction"]
+                return tf.transpose(answers, [1, 0, 2])
+            return tf.transpose(scoring.score_each_view(values, label))
+
+        scores, each_view = self._merged(recipes, type(scoring).score, alone)
+        shared = {"index": self.saved.index, "label": self.labels}
+        shared |= {} if self.units is None else {"unit": self.units}
+        each_view = each_view.swapaxes(0, 1)
+        if self.has_labels_apart:
+            terms = self.task.metrics.per_image_score
+            each_view = np.stack([terms(shared | {"prediction": own}) for own in each_view])
+        return {recipe: shared | own for recipe, own in scores.items()}, each_view
+
+    def _merged(
+        self,
+        recipes: Iterable[Recipe],
+        of_merge: Callable[[Any, tf.Tensor, tf.Tensor], Tensors],
+        of_views: Callable[[tf.Tensor, tf.Tensor], Any],
+    ) -> tuple[dict[Recipe, Rows], Any]:
+        """One pass over the outputs, for columns from each recipe's merge and from the views."""
+        scorings = {recipe: self._task(**recipe.options).scoring for recipe in recipes}
 
         def step(block: tf.Tensor, label: tf.Tensor) -> tuple[list[Tensors], Any]:
-            values = tf.transpose(block, [1, 0, 2])
+            values = tf.transpose(block, [1, 0, *range(2, block.shape.rank)])
             scores = []
             for recipe, scoring in scorings.items():
-                weights = np.array(recipe.weights)[recipe.used, None, None] / sum(recipe.weights)
+                weights = np.array(recipe.weights)[recipe.used] / sum(recipe.weights)
+                weights = weights.reshape(-1, *[1] * (block.shape.rank - 1))
                 used = values if all(recipe.weights) else tf.gather(values, recipe.used)
-                scores.append(
-                    scoring.score(scoring.merge(used, tf.constant(weights, tf.float32)), label)
-                )
-            return scores, tf.transpose(self.task.scoring.score_each_view(values, label))
+                merged = scoring.merge(used, tf.constant(weights, tf.float32))
+                scores.append(of_merge(scoring, merged, label))
+            return scores, of_views(values, label)
 
         is_large = self.saved.values.size > _COMPILED_VALUES
         run = tf.function(step, jit_compile=True, autograph=False) if is_large else step
@@ -104,16 +174,24 @@ class Pool:
             tf.nest.map_structure(np.array, run(tf.constant(block), tf.constant(self.labels[rows])))
             for rows, block in self.blocks()
         ]
-        scores, each_view = tf.nest.map_structure(lambda *columns: np.concatenate(columns), *parts)
-        shared = {"index": self.saved.index, "label": self.labels}
-        return {r: shared | own for r, own in zip(scorings, scores, strict=True)}, each_view.T
+        scores, more = tf.nest.map_structure(lambda *columns: np.concatenate(columns), *parts)
+        return dict(zip(scorings, scores, strict=True)), more
 
 
-def open_pool(saved: ViewOutputs) -> Pool:
-    header, folder = saved.header, saved.folder
+def open_pool(saved: ViewOutputs, search: SearchOptions) -> Pool:
+    header, folder, run = saved.header, saved.folder, saved.run["options"]
     own = {"task": header["task"], "class_names": header["class_names"]}
-    options = TaskOptions.of(saved.run["options"] | own | {"merge": None, "temperature": None})
-    check_can_be_analysed(options)
+    dropped = ["merge", "set_threshold", "probabilities"]
+    # The user's threshold would mean something else at another temperature.
+    if search.target or run.get("threshold") is None:
+        dropped += ["threshold", "temperature"]
+    options = TaskOptions.of(run | own | dict.fromkeys(dropped))
+    search.check(options)
+    if search.target and (classes := saved.values.shape[-1]) != 2:
+        raise InputError(
+            f"--target_{search.target[0]} needs two classes or --task=multilabel, and {folder} "
+            f"has {classes} classes. For a promise about many classes, use --coverage."
+        )
     if saved.labels is None:
         raise InputError(f"{folder} has no labels. Save the outputs with evaluate, not predict.")
     if "identity" not in header["views"]:

@@ -1,6 +1,7 @@
 """Chooses views and fits their weights. A policy here is a weight for each view of the pool."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -47,15 +48,22 @@ def greedy(objective: Objective, most_views: int) -> list[Choice]:
     return list(by_cost.values())
 
 
-def cheapest_good_enough(objective: Objective, identity: int, most_views: int, seed: int) -> int:
+def cheapest_good_enough(
+    objective: Objective, identity: int, most_views: int, seed: int, units: np.ndarray | None
+) -> tuple[int, dict[str, Any]]:
     """The fewest views that are not clearly worse than the best number; 0 for no TTA.
+
+    With it comes the evidence: that best number, as `views`, and its paired test against no TTA.
 
     The search is cross-validated for this: on the images that chose them, more views always win.
     The best number is that of the least loss, since the highest of many noisy accuracies is mostly
-    luck. Clearly worse is by the paired test of accuracy, or of absolute error.
+    luck. Clearly worse is by the paired test of the objective's per-image scores.
     """
     views, _, images = objective.values.shape
-    fold_of = np.random.default_rng(seed).permutation(images) % FOLDS
+    members = np.arange(images) if units is None else np.unique(units, return_inverse=True)[1]
+    fold_of = np.random.default_rng(seed).permutation(members.max() + 1)[members] % FOLDS
+    # Units of unequal size make folds of unequal size.
+    shares = np.ones(FOLDS) if units is None else np.bincount(fold_of) / images
     losses = np.zeros(most_views + 1)
     by_size: list[list[np.ndarray]] = [[] for _ in losses]
     for fold in range(FOLDS):
@@ -65,15 +73,18 @@ def cheapest_good_enough(objective: Objective, identity: int, most_views: int, s
         for size, scores in enumerate(by_size):
             choice = choices[min(size, len(choices) - 1)]
             mean = unseen.mean(choice.weights)
-            losses[size] += unseen.slope(mean, choice.temperature)[0]
+            losses[size] += shares[fold] * unseen.slope(mean, choice.temperature)[0]
             scores.append(unseen.per_image_score(mean))
     whole = [np.concatenate(parts) for parts in by_size]
-    comparisons = (statistics.compare(scores, whole[losses.argmin()]) for scores in whole)
-    return next(
+    best = int(losses.argmin())
+    units = None if units is None else units[np.argsort(fold_of, kind="stable")]
+    comparisons = (statistics.compare(scores, whole[best], units) for scores in whole)
+    cheapest = next(
         size
         for size, found in enumerate(comparisons)
         if found["gain"] >= 0 or found["p_value"] >= SIGNIFICANT
     )
+    return cheapest, {"views": best, **statistics.compare(whole[best], whole[0], units)}
 
 
 def learn_weights(objective: Objective) -> np.ndarray:

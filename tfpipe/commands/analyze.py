@@ -36,7 +36,8 @@ def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results | N
     Args:
         model, data: As in `evaluate`, which then scores the pool. Or neither, and `run`.
         **keywords: `run`, the folder of an evaluation with `save_outputs`; `max_views`;
-            `held_out`; and those of `evaluate`.
+            `held_out`; `target_sensitivity` or `target_specificity`; `coverage`; and those
+            of `evaluate`.
 
     Returns:
         The results; or None from a `shard` that leaves the rest of the pool to others.
@@ -92,9 +93,10 @@ def _has_work(folder: RunFolder, options: AnalyzeOptions) -> bool:
 
 def _analyse(saved: ViewOutputs, options: AnalyzeOptions, stack: contextlib.ExitStack) -> Results:
     began, search, seed = time.perf_counter(), options.search, options.views.seed
-    pool, source = open_pool(saved), reopen_source(saved, options.data.data)
+    pool, source = open_pool(saved, search), reopen_source(saved, options.data.data)
     versions = list(map(files.version, saved.paths))
-    settings = {"max_views": search.max_views, "held_out": search.held_out, "seed": seed}
+    settings = {name: value for name, value in search.values().items() if value and name != "run"}
+    settings["seed"] = seed
     run = (saved.run.get("fingerprint") or versions, saved.run["model"])
     digest = fingerprint(_COMMAND, settings, data=run).digest
     default = files.join(saved.folder, f"analysis-{digest[:10]}")
@@ -126,6 +128,7 @@ def _analyse(saved: ViewOutputs, options: AnalyzeOptions, stack: contextlib.Exit
         "task": saved.header["task"],
         "model": saved.run["model"],
         "unreadable": saved.run["unreadable"],
+        "pool_precision": saved.run.get("precision"),
         "seed": seed,
         "max_views": search.max_views,
         **found.summary,
@@ -134,7 +137,7 @@ def _analyse(saved: ViewOutputs, options: AnalyzeOptions, stack: contextlib.Exit
     }
 
     def write_files(stage: Path) -> None:
-        policy_files.write(stage, summary, saved, found.is_held_out)
+        policy_files.write(stage, summary, saved, found.parts)
 
     def page() -> str:
         shown = illustrations(pool.task, found.rows, found.baseline, saved, source)

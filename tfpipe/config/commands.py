@@ -142,6 +142,10 @@ class PackOptions(CommandOptions):
     output: OutputOptions
 
 
+def _share(help: str) -> Any:
+    return option(None, "float", help, least=0.01, most=0.9999)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SearchOptions(Options):
     run: str | None = by_content(
@@ -151,6 +155,37 @@ class SearchOptions(Options):
     held_out: float = option(
         0.5, "float", "The share of images that only score what others chose.", least=0.1, most=0.9
     )
+    target_sensitivity: float | None = _share(
+        "Pick the threshold that finds this share of positives."
+    )
+    target_specificity: float | None = _share(
+        "Pick the threshold that clears this share of negatives."
+    )
+    coverage: float | None = _share(
+        "Fit prediction sets that hold the label for this share of images."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.target_sensitivity and self.target_specificity:
+            raise InputError(
+                "One threshold meets one target: give --target_sensitivity or --target_specificity."
+            )
+
+    @property
+    def target(self) -> tuple[str, float] | None:
+        """The metric that a threshold is picked for, and its value."""
+        shares = {"sensitivity": self.target_sensitivity, "specificity": self.target_specificity}
+        return next(((name, share) for name, share in shares.items() if share), None)
+
+    def check(self, task: TaskOptions) -> None:
+        if not task.CAN_BE_ANALYSED:
+            served = ", ".join(name for name, options in TASKS.items() if options.CAN_BE_ANALYSED)
+            raise InputError(f"analyze serves {served}, not {task.name}.")
+        if self.target and "threshold" not in task.values():
+            raise InputError(f"--target_{self.target[0]} does not apply to --task={task.name}.")
+        if self.coverage and "set_threshold" not in task.values():
+            raise InputError(f"--coverage does not apply to --task={task.name}.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -170,7 +205,7 @@ class AnalyzeOptions(EvaluateOptions):
             for name in self.changed().keys() - own:
                 raise InputError(f"--run reads saved outputs, so --{name} does not apply.")
             return
-        check_can_be_analysed(self.task)
+        self.search.check(self.task)
         if len(model_names.expand_weights(self.model.weights)) > 1:
             raise InputError("analyze takes one model at a time.")
         if self.run.adaptive:
@@ -182,11 +217,8 @@ class AnalyzeOptions(EvaluateOptions):
         """Of the evaluation that saves the pool's outputs."""
         layers = {name: getattr(self, name) for name in EvaluateOptions._layers()}
         layers["run"] = dataclasses.replace(self.run, save_outputs=True)
+        if self.run.precision == "auto" and (self.search.target or self.search.coverage):
+            # auto mends the near ties of a threshold that is known, and this one is not yet.
+            layers["run"] = dataclasses.replace(layers["run"], precision="float32")
         layers["output"] = dataclasses.replace(self.output, output_dir=output_dir)
         return EvaluateOptions(**layers)
-
-
-def check_can_be_analysed(task: TaskOptions) -> None:
-    if not task.CAN_BE_ANALYSED:
-        served = " and ".join(name for name, options in TASKS.items() if options.CAN_BE_ANALYSED)
-        raise InputError(f"analyze serves {served}, not {task.name}.")

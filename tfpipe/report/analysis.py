@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfpipe import files
-from tfpipe.report import sections, terminal
+from tfpipe.report import analysis_advice, analysis_decisions, sections, terminal
 from tfpipe.report.charts import Bars, Plot, bar_chart, line_chart
 from tfpipe.report.page import Code, Facts, Gallery, Section, Table, render_page
 from tfpipe.report.progress import say
-from tfpipe.report.verdict import SIGNIFICANT, bounds, number
+from tfpipe.report.verdict import bounds, number
 from tfpipe.store.results import Results
 from tfpipe.tasks.figures import Series
 
@@ -24,9 +24,14 @@ _MOST_VIEWS_ON_A_TERMINAL = 40
 def show(results: Results) -> None:
     summary = results.summary
     say(_title(summary))
-    for table in (_views(summary, brief=True), _merges(summary), _policies(summary, brief=True)):
+    tables = [_views(summary, brief=True), _merges(summary), _policies(summary, brief=True)]
+    for table in tables + analysis_decisions.tables(summary):
         terminal.show_table(table, most_rows=_MOST_VIEWS_ON_A_TERMINAL)
-    for sentence in [_ASSUMPTION, *_opening(summary), *_cautions(summary)]:
+    for sentence in [
+        _ASSUMPTION,
+        *analysis_advice.opening(summary),
+        *analysis_advice.cautions(summary),
+    ]:
         say(sentence)
     say(f"Use it with --flagfile={files.join(results.output_dir, 'policy.flags')}")
     say(f"Results are in {results.output_dir}")
@@ -54,17 +59,18 @@ def page(
     ]
     return render_page(
         _title(summary),
-        _opening(summary),
+        analysis_advice.opening(summary),
         [
             Section("Views", [sheet, _ASSUMPTION, _affinities(summary), _views(summary)]),
             Section("Quality against cost", [*curves, _policies(summary)]),
             Section("Merges and weights", [_merges(summary), weights]),
+            *analysis_decisions.sections(summary),
             Section("The recommended policy", [Code(flags, "policy.flags"), scope]),
             breakdown,
             *closer_look,
             Section("Settings and timing", [Facts(facts)]),
         ],
-        cautions=_cautions(summary),
+        cautions=analysis_advice.cautions(summary),
     )
 
 
@@ -73,45 +79,10 @@ def _title(summary: Summary) -> str:
     return f"{summary['model']} on {summary['examples']:,} images, with a pool of {views} views"
 
 
-def _opening(summary: Summary) -> list[str]:
-    policy, metric = summary["recommended"], summary["headline"]
-    score, comparison = {metric: policy["metrics"][metric]}, policy["comparison"]
-    where = f"On {summary['held_out_examples']:,} held-out images"
-    calibration = []
-    if "nll" in policy["metrics"]:
-        calibration = [f"The fitted temperature is {policy['temperature']:g}."]
-    if policy["views"] == ["identity"]:
-        return [
-            f"{where} the single view scores {sections.answer(score, None, 1)[:-1]}: use no TTA, "
-            "since the search found no clear gain.",
-            *calibration,
-        ]
-    changed = ""
-    if "fixed" in comparison:
-        changed = f" It fixed {comparison['fixed']:,} answers and broke {comparison['broken']:,}."
-    return [
-        f"{where} the recommended policy scores "
-        f"{sections.answer(score, comparison, len(policy['views']))}",
-        f"The gain's 95% interval is {bounds(comparison['interval'], '+')} "
-        f"(p = {comparison['p_value']:.2g}).{changed} {' '.join(calibration)}".strip(),
-        f"Its views: {', '.join(policy['views'])}.",
-    ]
-
-
-def _cautions(summary: Summary) -> list[str]:
-    found, policy = [], summary["recommended"]
-    comparison = policy["comparison"]
-    is_confirmed = comparison["gain"] > 0 and comparison["p_value"] < SIGNIFICANT
-    if policy["views"] != ["identity"] and not is_confirmed:
-        found.append("The held-out images do not confirm a gain. More images would tell.")
-    if summary["unreadable"]:
-        found.append(f"{summary['unreadable']:,} unreadable image(s) are not scored.")
-    return found
-
-
 def _shown_metrics(summary: Summary) -> list[str]:
     known = summary["recommended"]["metrics"]
-    return [summary["headline"], *(name for name in ("nll", "ece", "rmse") if name in known)]
+    others = ("nll", "ece", "rmse", "mean_average_precision", "macro_f1")
+    return [summary["headline"], *[name for name in others if name in known][:2]]
 
 
 def _by_affinity(summary: Summary) -> list[dict[str, Any]]:
@@ -158,12 +129,13 @@ def _merges(summary: Summary) -> Table:
         for entry in summary["merges"]
     ]
     title = "Each merge of the whole pool, on all images"
+    title += ", at a threshold of 0.5" if summary.get("operating_point") else ""
     return Table(["merge", *names, f"policy's held-out {names[0]}"], rows, title)
 
 
 def _policies(summary: Summary, *, brief: bool = False) -> Table:
     names = _shown_metrics(summary)[: 2 if brief else None]
-    is_calibrated = "nll" in names
+    is_calibrated = summary.get("is_calibrated", "nll" in names)
     policies = {"no TTA": summary["single_view"]}
     if is_calibrated:
         policies["no TTA, calibrated"] = summary["calibrated_single_view"]
@@ -222,6 +194,6 @@ def _curve(summary: Summary, metric: str) -> Plot:
         ),
         Series("no TTA", ends, [single] * 2, style="guide"),
     ]
-    title = f"Held-out {'calibrated nll' if metric == 'nll' else metric}"
+    title = f"Held-out {'calibrated ' * (metric == 'nll' and summary['is_calibrated'])}{metric}"
     title += ", with the gain's 95% interval" if low else ""
     return line_chart(title, series, x_label="model passes an image", y_label=metric)
