@@ -44,11 +44,11 @@ def find(pool: Pool, options: SearchOptions, seed: int) -> Findings:
     unseen = {r: {k: v[is_held_out] for k, v in rows.items()} for r, rows in scored.items()}
 
     def judged(recipe: Recipe, among: dict[Recipe, Rows], rival: Recipe) -> dict[str, Any]:
-        rows = among[recipe]
-        return {
-            "metrics": task.metrics(rows),
-            "comparison": task.metrics.compare(rows, among[rival]),
-        }
+        found = task.metrics.compare(among[recipe], among[rival])
+        # Accuracies at two picked thresholds differ mostly by the luck of the picks.
+        if options.target and "auc" in found:
+            found = {"metric": "auc", **found["auc"]}
+        return {"metrics": task.metrics(among[recipe]), "comparison": found}
 
     def described(recipe: Recipe) -> dict[str, Any]:
         return {
@@ -59,15 +59,17 @@ def find(pool: Pool, options: SearchOptions, seed: int) -> Findings:
             "all_images": task.metrics(scored[recipe]),
         }
 
+    policies = {name: described(recipe) for name, recipe in named.items()}
     summary = {
-        "headline": task.metrics.compared,
+        "headline": policies["recommended"]["comparison"]["metric"],
+        "view_metric": task.metrics.compared,
         "lower_is_better": task.metrics.lower_is_better,
         "examples": len(parts),
         "search_examples": int(np.sum(parts == SEARCH)),
         "held_out_examples": int(is_held_out.sum()),
         "units": None if pool.units is None else len(np.unique(pool.units)),
         "is_calibrated": task.scoring.has_probabilities and pool.threshold is None,
-        **{name: described(recipe) for name, recipe in named.items()},
+        **policies,
         "searched": [described(recipe) for recipe in by_size],
         "cross_validation": {"metric": "auc" if options.target else task.metrics.compared}
         | evidence,

@@ -12,7 +12,6 @@ from typing import Self
 import numpy as np
 
 from tfpipe.tasks.merge import TINY
-from tfpipe.tasks.statistics import auc_terms
 
 _LEAST_TEMPERATURE, _MOST_TEMPERATURE = 0.1, 20.0
 _NEWTON_STEPS = 30
@@ -167,18 +166,6 @@ class YesOrNoLikelihood(Objective):
 def no_then_yes(logs: np.ndarray) -> np.ndarray:
     """From log-probabilities [images, views, ..., 2] to that objective's columns."""
     return np.asarray(_probabilities(np.moveaxis(logs, -1, 2)).reshape(*logs.shape[:2], -1))
-
-
-def mean_auc_terms(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each image's term in the mean AUC of the labels that have one."""
-    total, count = np.zeros(len(labels)), 0
-    for label, (no, yes) in zip(labels.T, probabilities.transpose(1, 2, 0), strict=True):
-        if (label == 0).any() and (label > 0).any():
-            is_known = label >= 0
-            terms = auc_terms(label[is_known] > 0, (np.log(yes) - np.log(no))[is_known])
-            total[is_known] += (terms - terms.mean()) / is_known.mean()
-            total, count = total + terms.mean(), count + 1
-    return total / max(count, 1)
 
 
 def _probabilities(logs: np.ndarray) -> np.ndarray:

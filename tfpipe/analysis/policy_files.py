@@ -26,7 +26,7 @@ def names(max_views: int) -> list[str]:
 
 def write(folder: Path, summary: dict[str, Any], saved: ViewOutputs, parts: np.ndarray) -> None:
     write_table(folder / "split.csv", {"id": np.array(saved.ids, TEXT), "part": parts.astype(TEXT)})
-    rows = [_view_row(entry, summary["headline"]) for entry in summary["per_view"]]
+    rows = [_view_row(entry, summary["view_metric"]) for entry in summary["per_view"]]
     write_table(
         folder / "views.csv", {key: np.array([row[key] for row in rows]) for key in rows[0]}
     )

@@ -13,6 +13,7 @@ from tfpipe.config.commands import SearchOptions
 from tfpipe.config.tasks import TaskOptions
 from tfpipe.errors import InputError
 from tfpipe.store.view_outputs import ViewOutputs
+from tfpipe.tasks.metrics.auc import MetricsWithAuc, mean_terms
 from tfpipe.tasks.scoring import Scoring, Tensors
 from tfpipe.tasks.task import Rows, Task, make_task
 
@@ -106,19 +107,22 @@ class Pool:
                 labels.append(label.T)
         arrays = np.concatenate(values, -1), np.concatenate(labels, -1)
         if is_yes_or_no:
-            judge = objectives.mean_auc_terms if by_auc else self._per_image_score
-            return objectives.YesOrNoLikelihood(*arrays, judge)
+            return objectives.YesOrNoLikelihood(*arrays, functools.partial(self._judge, by_auc))
         if not self.task.scoring.has_probabilities:
             return objectives.AbsoluteError(*arrays)
         sizes = objectives.class_sizes(self.task.outputs).astype(np.float32)
         return objectives.CalibratedLikelihood(*arrays, sizes)
 
-    def _per_image_score(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def _judge(self, by_auc: bool, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if not self.has_labels_apart:
             probabilities, labels = probabilities[:, 0], labels[:, 0]
-        merged = self.task.scoring.baseline(tf.math.log(probabilities))
-        answers = self.task.scoring.score(merged, None)["prediction"].numpy()
-        return self.task.metrics.per_image_score({"label": labels, "prediction": answers})
+        scoring, metrics = self.task.scoring, self.task.metrics
+        scores = scoring.score(scoring.baseline(tf.math.log(probabilities)), labels)
+        rows = {"label": labels, **{name: column.numpy() for name, column in scores.items()}}
+        if not (by_auc and isinstance(metrics, MetricsWithAuc)):
+            return metrics.per_image_score(rows)
+        terms = mean_terms(metrics.class_auc_terms(rows))
+        return np.full(len(labels), 0.5) if terms is None else terms
 
     def probabilities(self, recipes: Iterable[Recipe]) -> dict[Recipe, Rows]:
         """As thresholds see them: `yes`, of a label or the second class; `own`, of the label."""

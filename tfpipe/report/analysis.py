@@ -41,7 +41,9 @@ def page(
     summary: Summary, sheet: Gallery | None, closer_look: Sequence[Section], flags: str
 ) -> str:
     """`closer_look` has the recommended policy's mistakes and images."""
-    curves = [_curve(summary, name) for name in _shown_metrics(summary)[:2]]
+    known = summary["recommended"]["metrics"]
+    names = [name for name in _shown_metrics(summary)[:2] if known[name] is not None]
+    curves = [_curve(summary, name) for name in names]
     learned = summary["learned_weights"]
     ranked = sorted(zip(learned["view_weights"], learned["views"], strict=True), reverse=True)
     shares, views = zip(*ranked, strict=True)
@@ -81,8 +83,12 @@ def _title(summary: Summary) -> str:
 
 def _shown_metrics(summary: Summary) -> list[str]:
     known = summary["recommended"]["metrics"]
-    others = ("nll", "ece", "rmse", "mean_average_precision", "macro_f1")
-    return [summary["headline"], *[name for name in others if name in known][:2]]
+    others = ("nll", "ece", "rmse", "mean_average_precision")
+    return [summary["headline"], *(name for name in others if name in known)]
+
+
+def _short(metric: str) -> str:
+    return metric.replace("mean_average_precision", "mAP")
 
 
 def _by_affinity(summary: Summary) -> list[dict[str, Any]]:
@@ -103,10 +109,10 @@ def _affinities(summary: Summary) -> Bars:
 
 def _views(summary: Summary, *, brief: bool = False) -> Table:
     """`brief` fits 80 columns."""
-    rows = []
+    rows, metric = [], summary.get("view_metric", summary["headline"])
     for entry in _by_affinity(summary):
         found = entry["affinity"]
-        row = {"view": entry["view"], summary["headline"]: number(entry["score"])}
+        row = {"view": entry["view"], metric: number(entry["score"])}
         row |= {name: f"{found[name]:,}" for name in ("fixed", "broken") if name in found}
         row["Affinity"] = number(found["difference"], "+")
         if not brief:
@@ -129,8 +135,8 @@ def _merges(summary: Summary) -> Table:
         for entry in summary["merges"]
     ]
     title = "Each merge of the whole pool, on all images"
-    title += ", at a threshold of 0.5" if summary.get("operating_point") else ""
-    return Table(["merge", *names, f"policy's held-out {names[0]}"], rows, title)
+    title += ", at a threshold of 0.5" * ("operating_point" in summary and names[0] != "auc")
+    return Table(["merge", *map(_short, names), f"policy's held-out {names[0]}"], rows, title)
 
 
 def _policies(summary: Summary, *, brief: bool = False) -> Table:
@@ -162,7 +168,7 @@ def _policies(summary: Summary, *, brief: bool = False) -> Table:
         ]
         for name, policy in policies.items()
     ]
-    header = ["policy", "views", *names, *["temperature"] * has_temperature]
+    header = ["policy", "views", *map(_short, names), *["temperature"] * has_temperature]
     header += ["gain's 95% interval"] if brief else ["gain", "95% interval"]
     title = f"Policies, on the {summary['held_out_examples']:,} images that chose none of them"
     return Table(header, rows, title, marked=marked)
@@ -196,4 +202,4 @@ def _curve(summary: Summary, metric: str) -> Plot:
     ]
     title = f"Held-out {'calibrated ' * (metric == 'nll' and summary['is_calibrated'])}{metric}"
     title += ", with the gain's 95% interval" if low else ""
-    return line_chart(title, series, x_label="model passes an image", y_label=metric)
+    return line_chart(title, series, x_label="model passes an image", y_label=_short(metric))

@@ -24,7 +24,7 @@ def sentences(summary: Summary) -> list[str]:
         else:
             rates = " and ".join(f"{name} {_with_interval(first, name)}" for name in _RATES)
             found.append(
-                f"For {aim}, the answer is {first['class']} above a probability of "
+                f"For {aim}, the answer is class {first['class']} above a probability of "
                 f"{first['threshold']:.4g}. The held-out images then have {rates}."
             )
     if sets := summary.get("sets"):
@@ -74,16 +74,16 @@ def _target_cautions(summary: Summary) -> list[str]:
     missed = [one for one in entries if (one[f"{metric}_interval"] or [0, 1])[1] < target]
     if lacking:
         found.append(
-            f"The search part has no {kind} for {_listed(lacking, '{class}')}, so the threshold "
+            f"The search part has no {kind} for {_listed(lacking, 'class {class}')}, so the threshold "
             "stays 0.5 and the target is not kept."
         )
     if few:
-        each = _listed(few, "{class} has {chosen_by:,} and may fall to {at_worst:.2f}")
+        each = _listed(few, "with {chosen_by:,}, class {class} may fall to {at_worst:.2f}")
         found.append(
             f"The search part has too few {kind} to keep a {metric} of {target:g}: {each}."
         )
     if missed:
-        each = _listed(missed, f"{{class}} ({{{metric}:.4f}})")
+        each = _listed(missed, f"class {{class}} ({{{metric}:.4f}})")
         found.append(f"The held-out {metric} is clearly below the target for {each}.")
     return found
 
