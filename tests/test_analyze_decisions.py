@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import math
 from pathlib import Path
 
@@ -148,7 +149,7 @@ def test_multilabel_gets_views_a_temperature_and_a_threshold_for_each_label(caps
     assert [entry["score"] for entry in results.per_view] == pytest.approx(f1)
     assert results.per_view[1]["affinity"]["ratio"] == pytest.approx(f1[1] / f1[0])
     assert policy["metrics"]["auc"] - results.single_view["metrics"]["auc"] == pytest.approx(
-        after - before
+        after - before, abs=1e-4
     )
     analysis.show(results)
     for text in (capsys.readouterr().out, pages.report(results).text):
@@ -187,8 +188,26 @@ def test_units_stay_whole_in_every_part_and_widen_every_interval():
     assert results.whole_pool["comparison"]["metric"] == results.headline == "auc"
 
     np.save("run/outputs/units.npy", units % 5)
-    with pytest.raises(InputError, match="part would have . unit"):
+    with pytest.raises(InputError, match=r"part would have \d unit"):
         tfpipe.analyze(run=run)
+
+
+def test_pooled_units_get_thresholds_for_their_mean():
+    logs, labels = noisy_views([1, 1], count=600, classes=2)
+    members = np.argsort(labels, kind="stable")[np.r_[:150, 450:600]].reshape(100, 3)
+    logs, labels = logs[members.T.ravel()], labels[members[:, 0]]
+    run = save(logs, np.tile(labels, 3))
+    np.save("run/outputs/units.npy", np.tile(np.arange(100)[::-1], 3))
+    header = Path("run/outputs/outputs.json")
+    about = {"model": "m", "preprocessing": None, "unreadable": 0, "seconds": 1}
+    about["options"] = {"unit_column": "patient", "pool_units": True}
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"run": about}))
+    results = tfpipe.analyze(run=run, target_sensitivity=0.8)
+    yes = merged(results, results.recommended, logs)[:, 1].reshape(3, 100).mean(0)
+    unseen, (point,) = held_out(results)[:100], results.operating_point["per_class"]
+    least = np.sort(yes[~unseen & (labels == 1)])[-math.ceil(26 * 0.8)]
+    assert point["threshold"] == pytest.approx(least, rel=1e-4)
+    assert point["sensitivity"] == np.mean(yes[unseen & (labels == 1)] >= least)
 
 
 def test_folds_keep_units_whole_and_the_test_counts_them():

@@ -30,29 +30,29 @@ def fit(
     """Each recipe gets thresholds of its own, as views and temperature move the probabilities."""
     if not (options.target or options.coverage):
         return {recipe: Fit(recipe, [], None) for recipe in recipes}
-    labels, fits = _by_label(pool.labels), {}
-    is_searched, is_calibrating = parts == SEARCH, parts == CALIBRATION
-    for recipe, found in pool.probabilities(recipes).items():
-        cuts, set_cut, fitted = [], None, recipe
-        if options.target:
-            side, share = _LABEL_OF[options.target[0]], options.target[1]
-            for label, yes in zip(labels, _by_label(found["yes"]), strict=True):
-                own = is_searched & (label == side)
-                cuts.append(
-                    cut(yes[own], share, pool.units_of(own), above=bool(side))
-                    if own.any()
-                    else _WITHOUT_IMAGES
-                )
-            values = tuple(one.threshold for one in cuts)
-            fitted = dataclasses.replace(fitted, threshold=values if values[1:] else values[0])
-        if options.coverage:
-            units = pool.units_of(is_calibrating)
-            set_cut = cut(found["own"][is_calibrating], options.coverage, units, above=True)
-            # With too few images, only the set of all classes has the guarantee.
-            least = set_cut.threshold if set_cut.is_enough else 0.0
-            fitted = dataclasses.replace(fitted, set_threshold=least)
-        fits[recipe] = Fit(fitted, cuts, set_cut)
-    return fits
+    scored, _ = pool.score(recipes)
+    return {recipe: _fit(recipe, rows, parts, options) for recipe, rows in scored.items()}
+
+
+def _fit(recipe: Recipe, rows: Rows, parts: np.ndarray, options: SearchOptions) -> Fit:
+    def cut_of(values: np.ndarray, among: np.ndarray, share: float, above: bool) -> Cut:
+        units = rows["unit"][among] if "unit" in rows else None
+        return cut(values[among], share, units, above=above) if among.any() else _WITHOUT_IMAGES
+
+    cuts, set_cut = [], None
+    if options.target:
+        side, share = _LABEL_OF[options.target[0]], options.target[1]
+        labels, is_searched = _by_label(rows["label"]), parts == SEARCH
+        for label, yes in zip(labels, rows["probability"].T[-len(labels) :], strict=True):
+            cuts.append(cut_of(yes, is_searched & (label == side), share, bool(side)))
+        values = tuple(one.threshold for one in cuts)
+        recipe = dataclasses.replace(recipe, threshold=values if values[1:] else values[0])
+    if options.coverage:
+        set_cut = cut_of(rows["label_probability"], parts == CALIBRATION, options.coverage, True)
+        # With too few images, only the set of all classes has the guarantee.
+        least = set_cut.threshold if set_cut.is_enough else 0.0
+        recipe = dataclasses.replace(recipe, set_threshold=least)
+    return Fit(recipe, cuts, set_cut)
 
 
 def operating_point(

@@ -24,9 +24,9 @@ class Findings:
 
 def find(pool: Pool, options: SearchOptions, seed: int) -> Findings:
     task, parts = pool.task, split(pool, options, seed)
-    is_held_out = parts == HELD_OUT
+    is_held_out = parts[pool.leaders] == HELD_OUT
     plain, sizes, evidence = _choose(pool, parts == SEARCH, options, seed)
-    fitted = decisions.fit(pool, [*plain.values(), *sizes], parts, options)
+    fitted = decisions.fit(pool, [*plain.values(), *sizes], parts[pool.leaders], options)
     fits = {name: fitted[recipe] for name, recipe in plain.items()}
     named = {name: one.recipe for name, one in fits.items()}
     by_size = [fitted[recipe].recipe for recipe in sizes]
@@ -66,8 +66,9 @@ def find(pool: Pool, options: SearchOptions, seed: int) -> Findings:
         "lower_is_better": task.metrics.lower_is_better,
         "examples": len(parts),
         "search_examples": int(np.sum(parts == SEARCH)),
-        "held_out_examples": int(is_held_out.sum()),
+        "held_out_examples": int(np.sum(parts == HELD_OUT)),
         "units": None if pool.units is None else len(np.unique(pool.units)),
+        "pooled": pool.pools_units,
         "is_calibrated": task.scoring.has_probabilities and pool.threshold is None,
         **policies,
         "searched": [described(recipe) for recipe in by_size],

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ import tensorflow as tf
 
 from tfpipe.analysis import objectives
 from tfpipe.config.commands import SearchOptions
-from tfpipe.config.tasks import TaskOptions
+from tfpipe.config.tasks import ClassificationOptions, TaskOptions
+from tfpipe.engine import pooling
 from tfpipe.errors import InputError
+from tfpipe.store.scores import ModelScores, Scores
 from tfpipe.store.view_outputs import ViewOutputs
 from tfpipe.tasks.metrics.auc import MetricsWithAuc, mean_terms
-from tfpipe.tasks.scoring import Scoring, Tensors
+from tfpipe.tasks.scoring import Tensors
 from tfpipe.tasks.task import Rows, Task, make_task
 
 _LEAST_IMAGES = 30
@@ -58,6 +60,17 @@ class Pool:
 
     def units_of(self, images: np.ndarray) -> np.ndarray | None:
         return None if self.units is None else self.units[images]
+
+    @property
+    def pools_units(self) -> bool:
+        return bool(self.saved.run["options"].get("pool_units"))
+
+    @property
+    def leaders(self) -> np.ndarray:
+        """The image that stands for each scored row: itself, or a pooled unit's first."""
+        if self.units is None or not self.pools_units:
+            return np.arange(len(self.labels))
+        return np.sort(np.unique(self.units, return_index=True)[1])
 
     @property
     def has_labels_apart(self) -> bool:
@@ -124,53 +137,23 @@ class Pool:
         terms = mean_terms(metrics.class_auc_terms(rows))
         return np.full(len(labels), 0.5) if terms is None else terms
 
-    def probabilities(self, recipes: Iterable[Recipe]) -> dict[Recipe, Rows]:
-        """As thresholds see them: `yes`, of a label or the second class; `own`, of the label."""
-
-        def needed(scoring: Scoring, merged: tf.Tensor, label: tf.Tensor) -> Tensors:
-            own = {} if self.has_labels_apart else {"own": tf.gather(merged, label, batch_dims=1)}
-            return {"yes": merged[..., 1], **own}
-
-        return self._merged(recipes, needed, lambda values, label: ())[0]
-
     def score(self, recipes: Iterable[Recipe]) -> tuple[dict[Recipe, Rows], np.ndarray]:
-        """Every image's scores by each recipe, and its score in each view, [views, images]."""
-        scoring = self.task.scoring
-
-        def alone(values: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-            if self.has_labels_apart:  # F1 needs all images, so these are the answers.
-                answers = scoring.score(scoring.baseline(values), None)["prediction"]
-                return tf.transpose(answers, [1, 0, 2])
-            return tf.transpose(scoring.score_each_view(values, label))
-
-        scores, each_view = self._merged(recipes, type(scoring).score, alone)
-        shared = {"index": self.saved.index, "label": self.labels}
-        shared |= {} if self.units is None else {"unit": self.units}
-        each_view = each_view.swapaxes(0, 1)
-        if self.has_labels_apart:
-            terms = self.task.metrics.per_image_score
-            each_view = np.stack([terms(shared | {"prediction": own}) for own in each_view])
-        return {recipe: shared | own for recipe, own in scores.items()}, each_view
-
-    def _merged(
-        self,
-        recipes: Iterable[Recipe],
-        of_merge: Callable[[Any, tf.Tensor, tf.Tensor], Tensors],
-        of_views: Callable[[tf.Tensor, tf.Tensor], Any],
-    ) -> tuple[dict[Recipe, Rows], Any]:
-        """One pass over the outputs, for columns from each recipe's merge and from the views."""
-        scorings = {recipe: self._task(**recipe.options).scoring for recipe in recipes}
+        """Each recipe's rows, as `leaders` lists them; and scores in each view, [views, images]."""
+        tasks = {recipe: self._task(**recipe.options) for recipe in recipes}
 
         def step(block: tf.Tensor, label: tf.Tensor) -> tuple[list[Tensors], Any]:
             values = tf.transpose(block, [1, 0, *range(2, block.shape.rank)])
             scores = []
-            for recipe, scoring in scorings.items():
+            for recipe, task in tasks.items():
                 weights = np.array(recipe.weights)[recipe.used] / sum(recipe.weights)
                 weights = weights.reshape(-1, *[1] * (block.shape.rank - 1))
                 used = values if all(recipe.weights) else tf.gather(values, recipe.used)
-                merged = scoring.merge(used, tf.constant(weights, tf.float32))
-                scores.append(of_merge(scoring, merged, label))
-            return scores, of_views(values, label)
+                merged = task.scoring.merge(used, tf.constant(weights, tf.float32))
+                scores.append(task.scoring.score(merged, label))
+            scoring = self.task.scoring
+            if self.has_labels_apart:  # F1 needs all images, so these are the views' answers.
+                return scores, scoring.score(scoring.baseline(block), None)["prediction"]
+            return scores, tf.transpose(scoring.score_each_view(values, label))
 
         is_large = self.saved.values.size > _COMPILED_VALUES
         run = tf.function(step, jit_compile=True, autograph=False) if is_large else step
@@ -178,8 +161,19 @@ class Pool:
             tf.nest.map_structure(np.array, run(tf.constant(block), tf.constant(self.labels[rows])))
             for rows, block in self.blocks()
         ]
-        scores, more = tf.nest.map_structure(lambda *columns: np.concatenate(columns), *parts)
-        return dict(zip(scorings, scores, strict=True)), more
+        scores, each_view = tf.nest.map_structure(lambda *columns: np.concatenate(columns), *parts)
+        shared = {"index": self.saved.index, "label": self.labels}
+        shared |= {} if self.units is None else {"unit": self.units}
+        each_view = each_view.swapaxes(0, 1)
+        if self.has_labels_apart:
+            terms = self.task.metrics.per_image_score
+            each_view = np.stack([terms(shared | {"prediction": own}) for own in each_view])
+
+        def rows_of(recipe: Recipe, own: Rows) -> Rows:
+            images = Scores(shared, (ModelScores(own, {}, {}),))
+            return (pooling.pooled(tasks[recipe], images) if self.pools_units else images).tta(0)
+
+        return {r: rows_of(r, own) for r, own in zip(tasks, scores, strict=True)}, each_view
 
 
 def open_pool(saved: ViewOutputs, search: SearchOptions) -> Pool:
@@ -191,6 +185,8 @@ def open_pool(saved: ViewOutputs, search: SearchOptions) -> Pool:
         dropped += ["threshold", "temperature"]
     options = TaskOptions.of(run | own | dict.fromkeys(dropped))
     search.check(options)
+    if isinstance(options, ClassificationOptions) and (search.target or run.get("pool_units")):
+        options = dataclasses.replace(options, probabilities=True)
     if search.target and (classes := saved.values.shape[-1]) != 2:
         raise InputError(
             f"--target_{search.target[0]} needs two classes or --task=multilabel, and {folder} "

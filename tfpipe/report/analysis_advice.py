@@ -14,6 +14,11 @@ def opening(summary: Summary) -> list[str]:
         found.append(
             f"Splits, folds, intervals and tests keep each of the {summary['units']:,} units whole."
         )
+    if summary.get("pooled"):
+        found.append(
+            "The views were searched on single images. The policies' scores, thresholds and sets "
+            "are those of each unit's pooled answer, and hold only with --pool_units."
+        )
     return found
 
 

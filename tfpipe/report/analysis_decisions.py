@@ -74,8 +74,8 @@ def _target_cautions(summary: Summary) -> list[str]:
     missed = [one for one in entries if (one[f"{metric}_interval"] or [0, 1])[1] < target]
     if lacking:
         found.append(
-            f"The search part has no {kind} for {_listed(lacking, 'class {class}')}, so the threshold "
-            "stays 0.5 and the target is not kept."
+            f"The search part has no {kind} for {_listed(lacking, 'class {class}')}, so the "
+            "threshold stays 0.5 and the target is not kept."
         )
     if few:
         each = _listed(few, "with {chosen_by:,}, class {class} may fall to {at_worst:.2f}")
@@ -108,7 +108,7 @@ def sections(summary: Summary) -> list[Section]:
     if sets := summary.get("sets"):
         new = "a new image"
         if summary.get("units"):
-            new = "a random image of a new unit"
+            new = "a new unit" if summary["pooled"] else "a random image of a new unit"
         promise = (
             f"{sets['chosen_by']:,} {_independent(summary)} that chose nothing else set the "
             f"threshold. The set of {new} from the same source has its label with a probability of "
