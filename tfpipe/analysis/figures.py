@@ -10,13 +10,14 @@ from tfpipe.analysis.parts import HELD_OUT, SEARCH, split
 from tfpipe.analysis.pool import Pool, Recipe
 from tfpipe.config.commands import SearchOptions
 from tfpipe.tasks.affinity import affinity
-from tfpipe.tasks.task import Rows
+from tfpipe.tasks.task import Rows, Task
 
 
 @dataclasses.dataclass(frozen=True)
 class Findings:
     summary: dict[str, Any]
     parts: np.ndarray  # Each image's.
+    task: Task  # With the recommended policy's temperature and thresholds.
     # Of the held-out images: by the recommended policy, and by the single view if that differs.
     rows: Rows
     baseline: Rows | None
@@ -98,7 +99,8 @@ def find(pool: Pool, options: SearchOptions, seed: int) -> Findings:
         summary["answered"] = abstention.curves(named, unseen, pool.threshold)
     has_tta = recommended.used != single.used
     baseline = unseen[single] if has_tta else None
-    return Findings(summary, parts, unseen[recommended], baseline)
+    own_task = pool.task_with(**recommended.options)
+    return Findings(summary, parts, own_task, unseen[recommended], baseline)
 
 
 def _alone(pool: Pool, scores: np.ndarray, clean: np.ndarray) -> dict[str, Any]:

@@ -84,9 +84,9 @@ class Pool:
 
     @functools.cached_property
     def task(self) -> Task:
-        return self._task()
+        return self.task_with()
 
-    def _task(self, **options: Any) -> Task:
+    def task_with(self, **options: Any) -> Task:
         changed = TaskOptions.of(self.options.values() | options)
         return make_task(changed, [self.saved.values.shape[2]])
 
@@ -139,7 +139,7 @@ class Pool:
 
     def score(self, recipes: Iterable[Recipe]) -> tuple[dict[Recipe, Rows], np.ndarray]:
         """Each recipe's rows, as `leaders` lists them; and scores in each view, [views, images]."""
-        tasks = {recipe: self._task(**recipe.options) for recipe in recipes}
+        tasks = {recipe: self.task_with(**recipe.options) for recipe in recipes}
 
         def step(block: tf.Tensor, label: tf.Tensor) -> tuple[list[Tensors], Any]:
             values = tf.transpose(block, [1, 0, *range(2, block.shape.rank)])

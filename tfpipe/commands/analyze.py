@@ -140,7 +140,7 @@ def _analyse(saved: ViewOutputs, options: AnalyzeOptions, stack: contextlib.Exit
         policy_files.write(stage, summary, saved, found.parts)
 
     def page() -> str:
-        shown = illustrations(pool.task, found.rows, found.baseline, saved, source)
+        shown = illustrations(found.task, found.rows, found.baseline, saved, source)
         flags = policy_files.flagfile(summary["recommended"], summary, saved.run["options"])
         return analysis.page(summary, *shown, flags)
 

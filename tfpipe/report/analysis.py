@@ -109,7 +109,7 @@ def _affinities(summary: Summary) -> Bars:
 
 def _views(summary: Summary, *, brief: bool = False) -> Table:
     """`brief` fits 80 columns."""
-    rows, metric = [], summary.get("view_metric", summary["headline"])
+    rows, metric = [], summary.get("view_metric") or summary["headline"]
     for entry in _by_affinity(summary):
         found = entry["affinity"]
         row = {"view": entry["view"], metric: number(entry["score"])}

@@ -27,9 +27,7 @@ def show_table(table: Table, most_rows: int | None = None) -> None:
     width = None if sys.stdout.isatty() else 160  # A log has no edge to fold at.
     Console(width=width, markup=False, emoji=False, highlight=False).print(drawn)
     if drawn.row_count < len(table.rows):
-        say(
-            f"These are the first {drawn.row_count} of {len(table.rows):,}; results.json has all."
-        )
+        say(f"These are the first {drawn.row_count} of {len(table.rows):,}; results.json has all.")
 
 
 def show(results: Results) -> None:
