@@ -74,6 +74,7 @@ def publish(
                 "fingerprint": folder.claim.fingerprint,
                 "options": _options_of(pipeline, folder, number),
                 "preprocessing": pipeline.models[number].describe(),
+                "precision": summary["precision"],
                 "unreadable": len(unreadable),
                 "seconds": time.perf_counter() - began,
             }

@@ -116,6 +116,8 @@ class ClassificationOptions(_NumberedLabelOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MultilabelOptions(_NumberedLabelOptions):
+    CAN_BE_ANALYSED = True
+
     label_format: str = option(
         "auto",
         "text",
