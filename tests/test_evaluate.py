@@ -132,7 +132,9 @@ def test_several_models_are_ranked_with_their_ensemble_and_outputs(pets):
     means["ensemble"] = (means["a.keras"] + means["b.keras"]) / 2
     top1 = {name: np.mean(mean.argmax(1) == pets.labels) for name, mean in means.items()}
     assert {entry["model"]: entry["metrics"]["top1"] for entry in results.models} == top1
-    assert results.metrics["top1"] == max(top1.values())
+    assert (results.model, results.metrics["top1"]) == ("ensemble", top1["ensemble"])
+    both = (views["a.keras"] + views["b.keras"]) / 2
+    np.testing.assert_allclose(results.outputs["hflip"], both[:, 1], atol=1e-5)
     gap = results.models[-1]["against_best"]["gain"]
     assert gap == pytest.approx(min(top1.values()) - max(top1.values()))
     saved = Path("out/models/b.keras/outputs")

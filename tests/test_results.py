@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import tfpipe
-from tests.samples import CLASSES
+from tests.samples import CLASSES, small_model
 from tfpipe.store.tables import read_table, write_table
 
 
@@ -43,3 +43,15 @@ def test_results_give_arrays_and_a_report_can_lose_its_pictures(pets):
     tfpipe.evaluate(**pets.options, limit=5, output_dir="<out>", overwrite=True)
     with pytest.raises(tfpipe.InputError, match="replaced"):
         _ = results.predictions
+
+
+def test_a_submission_has_the_tables_own_ids_and_the_folds_mean(pets):
+    names = [id_.rpartition("/")[2].removesuffix(".png") for id_ in pets.ids[::-7]]
+    pd.DataFrame({"image_id": names, "cat": 0.5}).to_csv("sample.csv", index=False)
+    folds = [pets.model, small_model(seed=1)]
+    options = {**pets.options, "model": folds, "data": "sample.csv", "image_dir": pets.folder}
+    results = tfpipe.predict(**options, class_names=CLASSES, ensemble=True, probabilities=True)
+    found = pd.read_csv(f"{results.output_dir}/submission.csv", dtype={"image_id": str})
+    assert (list(found), list(found["image_id"])) == (["image_id", *CLASSES], names)
+    expected = np.mean([fold(pets.images[::-7] / 255) for fold in folds], 0)
+    np.testing.assert_allclose(found[CLASSES], expected, atol=1e-5)

@@ -75,7 +75,8 @@ def _folder(
 ) -> RunFolder:
     asked = options.output.overwrite
     inputs = functools.cache(lambda: list(itertools.chain(options.input_files(), *read)))
-    return RunFolder(path, Claim(digest, _COMMAND), None, asked or overwrite, asked, inputs)
+    claim, thumbnails = Claim(digest, _COMMAND), options.output.thumbnails
+    return RunFolder(path, claim, None, asked or overwrite, asked, inputs, thumbnails=thumbnails)
 
 
 def _has_work(folder: RunFolder, options: AnalyzeOptions) -> bool:

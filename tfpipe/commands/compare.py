@@ -18,6 +18,7 @@ from tfpipe.store.output_folder import OutputFolder
 from tfpipe.store.results import FORMAT_VERSION, RESULTS, Results
 from tfpipe.store.saved_run import PREDICTIONS, SavedRun, open_run
 from tfpipe.store.tables import write_table
+from tfpipe.store.thumbnails import page_bytes
 from tfpipe.tasks.task import Rows
 
 _COMMAND = "compare"
@@ -64,7 +65,7 @@ def compare(baseline: Any, candidate: Any, **keywords: Any) -> Results:
     folder.remove([RESULTS, _REPORT, _CHANGES])
     with folder.staging(last=RESULTS) as stage:
         write_table(stage / _CHANGES, table)
-        (stage / _REPORT).write_bytes(page.encode())
+        (stage / _REPORT).write_bytes(page_bytes(page, thumbnails=options.output.thumbnails))
         (stage / RESULTS).write_bytes(files.as_json(summary).encode())
     return Results(folder.path, summary)
 

@@ -1,6 +1,8 @@
 """The files of a finished evaluation."""
 
+import functools
 import itertools
+import math
 import time
 import unicodedata
 from collections.abc import Iterator
@@ -67,18 +69,18 @@ def publish(
         summary["timing"]["total_seconds"] = time.perf_counter() - began
 
     def write_own(place: Path, number: int) -> None:
-        if pipeline.keeps_outputs and number < len(pipeline.models):
+        if pipeline.keeps_outputs:
             header = {key: summary[key] for key in ("task", "views", "view_weights", "class_names")}
             header["run"] = {
                 "model": pipeline.names[number],
                 "fingerprint": folder.claim.fingerprint,
                 "options": _options_of(pipeline, folder, number),
-                "preprocessing": pipeline.models[number].describe(),
+                "preprocessing": pipeline.model_at(number).describe(),
                 "precision": summary["precision"],
                 "unreadable": len(unreadable),
                 "seconds": time.perf_counter() - began,
             }
-            blocks = saved.blocks(number, "outputs")
+            blocks = _outputs(pipeline, saved, number)
             view_outputs.write_outputs(place, header, ids, scores.shared, blocks)
         if pipeline.has_image_files:
             contents = itertools.chain.from_iterable(saved.blocks(number, "file"))
@@ -95,7 +97,7 @@ def publish(
             write_table(
                 stage / place / PREDICTIONS, _predictions(pipeline, ids, scores.tta(number))
             )
-            _write_tables(pipeline, stage / place, names, rows)
+            _write_tables(plan, stage / place, names, rows)
             write_scores(stage / place, _image_scores(plan, folder, number, names, rows, scores))
         for number, place in enumerate(_model_folders(pipeline)):
             write_own(stage / place, number)
@@ -107,6 +109,16 @@ def publish(
         return evaluation.page(plan, answers, best, summary, as_flagfile(folder.options))
 
     folder.publish(summary, write_files, page, reporter.note, time_it)
+
+
+def _outputs(pipeline: Pipeline, saved: SavedProgress, number: int) -> Iterator[np.ndarray]:
+    """An ensemble's are each view's mean over the models."""
+    if number < (count := len(pipeline.models)):
+        return saved.blocks(number, "outputs")
+    everyones = zip(*(saved.blocks(model, "outputs") for model in range(count)), strict=True)
+    if pipeline.task.scoring.has_probabilities:
+        return (functools.reduce(np.logaddexp, blocks) - math.log(count) for blocks in everyones)
+    return (np.mean(blocks, 0) for blocks in everyones)
 
 
 def _how_it_ran(accounts: list[Account]) -> dict[str, Any]:
@@ -179,7 +191,22 @@ def _options_of(pipeline: Pipeline, folder: RunFolder, number: int) -> dict[str,
 
 def _table_names(pipeline: Pipeline) -> list[str]:
     more = pipeline.task.presentation.table_names if pipeline.is_labelled else ()
-    return [f"{name}.csv" for name in (*["units"] * pipeline.pools_units, *more)]
+    first = ["units"] * pipeline.pools_units + ["submission"] * _has_submission(pipeline)
+    return [f"{name}.csv" for name in (*first, *more)]
+
+
+def _has_submission(pipeline: Pipeline) -> bool:
+    return not pipeline.is_labelled and bool(pipeline.task.options.values().get("probabilities"))
+
+
+def _submission(plan: Plan, ids: np.ndarray, rows: Rows) -> Rows:
+    """The data's own column of ids, as it was written, and a column for each class."""
+    source, title = plan.source, plan.source.id_column
+    if plan.pipeline.pools_units:
+        title = str(source.unit_column)
+    elif source.written_ids is not None:
+        ids = source.written_ids[rows["index"]]
+    return plan.pipeline.task.presentation.probabilities(rows, "", {title: ids})
 
 
 def _predictions(pipeline: Pipeline, ids: np.ndarray, rows: Rows) -> Rows:
@@ -187,10 +214,12 @@ def _predictions(pipeline: Pipeline, ids: np.ndarray, rows: Rows) -> Rows:
     return {"id": ids, **pipeline.task.presentation.predictions(rows), **extra}
 
 
-def _write_tables(pipeline: Pipeline, place: Path, ids: np.ndarray, rows: Rows) -> None:
-    shown, tables = pipeline.task.presentation, []
+def _write_tables(plan: Plan, place: Path, ids: np.ndarray, rows: Rows) -> None:
+    pipeline, shown, tables = plan.pipeline, plan.pipeline.task.presentation, []
     if pipeline.pools_units:
         tables.append({"unit": ids, "images": rows["images"], **shown.predictions(rows)})
+    if _has_submission(pipeline):
+        tables.append(_submission(plan, ids, rows))
     for table in shown.tables(rows) if pipeline.is_labelled else ():
         tables.append({"id": ids[table.pop("row")], **table} if "row" in table else table)
     for name, table in zip(_table_names(pipeline), tables, strict=True):

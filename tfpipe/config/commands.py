@@ -130,7 +130,7 @@ class ShardOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PackOptions(CommandOptions):
-    WITHOUT = ("limit", "ignore_exif", "pool_units")
+    WITHOUT = ("limit", "ignore_exif", "pool_units", "thumbnails")
     HELP: ClassVar = {
         "output_dir": "The folder for the shards and their manifest.",
         "overwrite": "Replace the pack in --output_dir.",

@@ -82,7 +82,7 @@ class _NumberedLabelOptions(ProbabilityOptions):
         most=1,
     )
     probabilities: bool = option(
-        False, "bool", "Give predictions.csv a column p_NAME with each class's probability."
+        False, "bool", "Write each class's probability: in predictions.csv, and submission.csv."
     )
 
     def __post_init__(self) -> None:

@@ -83,7 +83,7 @@ class CallbackOptions(EvaluateOptions):
         *WatchOptions.WITHOUT,
         *("model", "weights", "custom_objects", "runtime", "precision", "tpu", "metric"),
         *("adaptive", "agreement", "audit_share", "group_by"),
-        *("output_dir", "overwrite", "max_unreadable"),
+        *("output_dir", "overwrite", "max_unreadable", "thumbnails"),
     )
 
     tensorboard: TensorBoardOptions

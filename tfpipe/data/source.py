@@ -95,6 +95,9 @@ class Source:
     unit_names: list[str] = dataclasses.field(default_factory=list)  # By code; some may be empty.
     notes: list[str] = dataclasses.field(default_factory=list)
     ignore_exif: bool = False
+    # A table's name for its column of images, and its cells there, if they are not the `ids`.
+    id_column: str = "id"
+    written_ids: np.ndarray | None = None
 
     is_encoded = True
     is_stream = False  # It has no manifest, and cannot be read again.
@@ -160,6 +163,9 @@ class Source:
     def digest(self) -> str:
         digest = hashlib.sha256(self.stamps.tobytes())
         digest.update(repr(self.ids[self.missing(np.arange(len(self)))].tolist()).encode())
+        if self.written_ids is not None or self.id_column != "id":
+            written = () if self.written_ids is None else self.written_ids.tolist()
+            digest.update(repr((self.id_column, written)).encode())
         columns = [*self.groups.items()]
         if self.units is not None:
             columns.append(("", Column(self.unit_names, self.units)))

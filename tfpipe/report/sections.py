@@ -46,7 +46,9 @@ def opening(summary: dict[str, Any]) -> list[str]:
     comparison = summary["comparison"] if len(summary["views"]) > 1 else None
     subject = "The model"
     if "models" in summary:
-        subject = f"The best of {len(summary['models'])}, {summary['model']},"
+        is_best = summary["model"] == summary["models"][0]["model"]
+        best = f"The best of {len(summary['models'])}, {summary['model']},"
+        subject = best if is_best else "The ensemble"
     details = [*filter(None, [detail]), *verdict.findings(summary)]
     return [f"{subject} scores {answer(metrics, comparison, passes)}", *details]
 

@@ -18,7 +18,7 @@ from tfpipe.tasks.ranking import Ranking
 
 
 def summarize(plan: Plan, scores: Scores, images: Scores) -> tuple[dict[str, Any], int]:
-    """The summary, and the model that its top level describes: the best of several.
+    """The summary, and the model that its top level describes: the ensemble, or the best.
 
     `scores` are the `images` themselves, unless units are pooled.
     """
@@ -26,18 +26,18 @@ def summarize(plan: Plan, scores: Scores, images: Scores) -> tuple[dict[str, Any
     policy, task, names = pipeline.policy, pipeline.task, pipeline.names
     ranking = Ranking(metrics, pipeline.metric)
     figures: list[dict[str, Any]] = [{} for _ in names]
-    best = len(names) - 1 if pipeline.has_ensemble else 0
+    ranked = [0]
     if pipeline.is_labelled:
         figures = [figures_of(metrics, scores, number) for number in range(len(names))]
         ranked = sorted(range(len(names)), key=lambda n: ranking.key(figures[n]["metrics"]))
-        best = ranked[0]
-    rows = scores.tta(best)
+    shown = len(names) - 1 if pipeline.has_ensemble else ranked[0]
+    rows = scores.tta(shown)
     summary = {
         "format_version": FORMAT_VERSION,
         "task": task.options.name,
-        "model": names[best],
+        "model": names[shown],
         "examples": len(images.indices),
-        "units": units_of(plan, images, best),
+        "units": units_of(plan, images, shown),
         "views": policy.names,
         "view_weights": policy.weights,
         "merge": task.options.merge,
@@ -46,9 +46,9 @@ def summarize(plan: Plan, scores: Scores, images: Scores) -> tuple[dict[str, Any
         "rechecked": int(np.sum(images.shared.get("rechecked", 0))),
         "headline": metrics.headline,
         **dict.fromkeys(["metrics", "interval", "baseline", "comparison"]),
-        **figures[best],
+        **figures[shown],
         "class_names": task.class_names,
-        "preprocessing": pipeline.model_at(best).describe(),
+        "preprocessing": pipeline.model_at(shown).describe(),
         "versions": versions(),
     }
     if failed := pipeline.unreadable_models:
@@ -58,7 +58,7 @@ def summarize(plan: Plan, scores: Scores, images: Scores) -> tuple[dict[str, Any
         summary["mean_views"] = summary["adaptive"].pop("mean_views")
     if pipeline.is_labelled:
         summary |= metrics.details(rows)
-        if better := task.better_order(images.tta(best), plan.source):
+        if better := task.better_order(images.tta(shown), plan.source):
             summary["better_order"] = better
         summary["groups"] = metrics.by_group(plan.source.groups, rows)
     if "each_view" in rows:
@@ -73,12 +73,12 @@ def summarize(plan: Plan, scores: Scores, images: Scores) -> tuple[dict[str, Any
                 "model": names[number],
                 **figures[number],
                 "against_best": None
-                if number == best
-                else ranking.compare(scores.tta(number), rows),
+                if number == ranked[0]
+                else ranking.compare(scores.tta(number), scores.tta(ranked[0])),
             }
             for number in ranked
         ]
-    return summary, best
+    return summary, shown
 
 
 def units_of(plan: Plan, images: Scores, model: int) -> dict[str, Any] | None:

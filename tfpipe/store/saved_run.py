@@ -16,6 +16,7 @@ from tfpipe.errors import InputError, brief
 from tfpipe.store import version1
 from tfpipe.store.image_scores import SCORES, ImageScores, read_scores
 from tfpipe.store.results import RESULTS, Results
+from tfpipe.store.tables import read_cells
 from tfpipe.tasks.task import TaskSpec
 
 PREDICTIONS = "predictions.csv"
@@ -34,7 +35,8 @@ class SavedRun:
         """The images' ids."""
         if not self.summary["unreadable"]:
             return []
-        return list(map(from_text, _cells(self.run_folder, "unreadable.csv").get("id", ())))
+        path = files.join(self.run_folder, "unreadable.csv")
+        return list(map(from_text, read_cells(path).get("id", ())))
 
     @property
     def is_labelled(self) -> bool:
@@ -112,7 +114,7 @@ def _from_table(folder: str, results: Results) -> ImageScores:
         # The folder's name has lost the characters that are not safe in one.
         alike = [name for name in names if _letters(name) == _letters(model)]
         model = alike[0] if len(alike) == 1 else os.path.basename(folder)
-    cells = _cells(folder, PREDICTIONS)
+    cells = read_cells(files.join(folder, PREDICTIONS))
     task = _task(summary, options, len(summary["class_names"] or ()))
     rows, outputs = task.pairing.from_table(cells)
     data = options.get("data") or ""
@@ -126,11 +128,6 @@ def _from_table(folder: str, results: Results) -> ImageScores:
         "image_dir": image_dir or None,
     }
     return ImageScores(header, list(map(from_text, cells["id"])), rows, {}, np.empty(0, np.uint64))
-
-
-def _cells(folder: str, table: str) -> dict[str, list[str]]:
-    with files.reading_text(files.join(folder, table)) as text:
-        return {name: rest for name, *rest in zip(*filter(None, csv.reader(text)), strict=True)}
 
 
 def _letters(name: str) -> str:

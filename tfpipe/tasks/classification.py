@@ -107,7 +107,7 @@ class _Presentation(Presentation):
         if sets := self.task.sets:
             columns["set"] = sets.in_words(rows["set"], rows["set_size"], self.task.names)
             columns["set_size"] = rows["set_size"]
-        return columns | (self._probabilities(rows) if self.options.probabilities else {})
+        return columns | (self.probabilities(rows) if self.options.probabilities else {})
 
     def tables(self, rows: Rows) -> list[Rows]:
         pairs, counts = np.unique(confusion_cells(rows, self.task.outputs), return_counts=True)

@@ -50,7 +50,7 @@ class _Presentation(Presentation):
             column: np.array(label_lists(self.task.names, is_set), TEXT)
             for column, is_set in marks(rows).items()
         }
-        return lists | self._probabilities(rows)
+        return lists | self.probabilities(rows)
 
     def tables(self, rows: Rows) -> list[Rows]:
         rank, doubted = _most_doubted(rows)

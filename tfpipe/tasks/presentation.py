@@ -80,10 +80,11 @@ class Presentation(TaskPart, abc.ABC):
         """The images to show of a run without labels."""
         return by_confidence(rows["confidence"])
 
-    def _probabilities(self, rows: Rows) -> Rows:
-        columns: Rows = {}
+    def probabilities(self, rows: Rows, prefix: str = "p_", before: Rows | None = None) -> Rows:
+        """A column for each class, after those `before`."""
+        columns = dict(before or {})
         for at, name in enumerate(self.task.names):
-            title = f"p_{name}"
+            title = f"{prefix}{name}"
             while title in columns:  # ImageNet has two classes named crane.
                 title += f"_{at}"
             columns[title] = rows["probability"][:, at]

@@ -48,7 +48,7 @@ def source_of_rows(
     labels = {name: columns[at] for name, at in label_at.items()}
     if list(labels) == ["label"]:
         labels = as_the_label(header.names[label_at["label"]], labels["label"])
-    return source_of_columns(
+    source = source_of_columns(
         request,
         header.table,
         ids,
@@ -56,6 +56,9 @@ def source_of_rows(
         {name: columns[at] for name, at in group_at.items()},
         listed_in,
     )
+    if not request.labelled:
+        source.id_column = header.names[header.path] or "id"
+    return source
 
 
 def source_of_columns(
@@ -66,6 +69,7 @@ def source_of_columns(
     groups: dict[str, Column],
     listed_in: str | None,
 ) -> FileSource:
+    written = None if request.labelled else ids.copy()  # For a submission.
     source = _located(request, table, ids, listed_in)
     if joined := run_lengths.joined_by_image(source.ids, list(labels.values())):
         labels.update(zip(list(labels), joined, strict=True))
@@ -75,6 +79,8 @@ def source_of_columns(
         for columns in (labels, groups):
             for name, column in columns.items():
                 columns[name] = dataclasses.replace(column, codes=column.codes[kept])
+    if written is not None and (written[kept] != source.ids).any():
+        source.written_ids = written[kept]
     if repeats and not joined:
         source.notes.append(f"{repeats} repeated row(s) of {table} count once.")
     source.labels, source.groups = labels or None, groups
