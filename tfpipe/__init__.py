@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tfpipe.commands.predictor import Predictor
     from tfpipe.commands.preview import preview
     from tfpipe.commands.pseudo_label import pseudo_label
+    from tfpipe.commands.robustness import robustness
     from tfpipe.commands.study import study
     from tfpipe.commands.watch import watch
 
@@ -38,6 +39,7 @@ __all__ = [
     "predict",
     "preview",
     "pseudo_label",
+    "robustness",
     "study",
     "watch",
 ]

@@ -17,6 +17,7 @@ from tfpipe.config.commands import (
 )
 from tfpipe.config.comparison import CompareOptions
 from tfpipe.config.options import CommandOptions
+from tfpipe.config.robustness import RobustnessOptions
 from tfpipe.config.training import PseudoLabelOptions, StudyOptions
 from tfpipe.config.watching import WatchOptions
 from tfpipe.report.progress import say
@@ -100,6 +101,13 @@ COMMANDS = {
         # Only to reach remote files.
         needs_tensorflow=lambda keywords: any("://" in str(value) for value in keywords.values()),
         has_failed=lambda results: results.passed is False,
+    ),
+    "robustness": Command(
+        "Score corruptions at several strengths, each against the clean images.",
+        RobustnessOptions,
+        ("model", "data"),
+        _results("robustness"),
+        lambda keywords: True,
     ),
     "watch": Command(
         "Score each new checkpoint of a training.",

@@ -5,8 +5,8 @@ import contextlib
 import dataclasses
 import time
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -19,21 +19,35 @@ from tfpipe.commands.publish import Account, file_names, publish
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine.behaviour import behaviour_of, check_same_behaviour
 from tfpipe.engine.loop import Clock
-from tfpipe.engine.plan import fingerprint_of, make_plan
+from tfpipe.engine.plan import Plan, fingerprint_of, make_plan
 from tfpipe.engine.runner import Runner
 from tfpipe.engine.warmup import Calibration, custom_views_digest
 from tfpipe.errors import InputError
 from tfpipe.report.progress import Reporter
 from tfpipe.store.fingerprint import check_same_work
 from tfpipe.store.output_folder import OutputFolder
+from tfpipe.store.progress import SavedProgress
 from tfpipe.store.results import Results
 from tfpipe.store.run_folder import Claim, RunFolder, open_run_folder
 from tfpipe.views.custom import UNCHECKED
 
 
-def run_evaluation(options: EvaluateOptions, *, labelled: bool, repeat: bool) -> Results | None:
+class Publisher(NamedTuple):
+    """What a command makes of the scores."""
+
+    command: str
+    file_names: Callable[[Plan], Iterable[str]] = file_names
+    publish: Callable[[Plan, RunFolder, SavedProgress, list[Account], float, Reporter], None] = (
+        publish
+    )
+
+
+def run_evaluation(
+    options: EvaluateOptions, *, labelled: bool, repeat: bool, publisher: Publisher | None = None
+) -> Results | None:
     """With `repeat`, a finished run is scored again. None if a shard leaves work to others."""
-    began, command = time.perf_counter(), "evaluate" if labelled else "predict"
+    publisher = publisher or Publisher("evaluate" if labelled else "predict")
+    began, command = time.perf_counter(), publisher.command
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(join_cluster(options))
         reporter = Reporter(quiet=options.output.quiet or cluster.rank > 0)
@@ -67,7 +81,7 @@ def run_evaluation(options: EvaluateOptions, *, labelled: bool, repeat: bool) ->
         runner = Runner(plan, options.run, reporter.note)
         if options.cluster.dask:
             runner = stack.enter_context(dask_runner(runner, command, options))
-        evaluation = _Evaluation(options, runner, cluster, folder, reporter, began)
+        evaluation = _Evaluation(options, runner, cluster, folder, reporter, began, publisher)
         return evaluation.one_shard(*shard) if shard else evaluation.to_the_end()
 
 
@@ -79,6 +93,7 @@ class _Evaluation:
     folder: RunFolder
     reporter: Reporter
     began: float
+    publisher: Publisher
 
     def to_the_end(self) -> Results:
         """Only the chief looks at the folder to decide a step."""
@@ -162,7 +177,7 @@ class _Evaluation:
     def has_work(self) -> bool:
         if profile := self.options.run.profile_dir:
             OutputFolder(profile, "profile").check_writable([])
-        return self.folder.has_work(file_names(self.runner.plan))
+        return self.folder.has_work(self.publisher.file_names(self.runner.plan))
 
     def warm_up(self) -> Calibration:
         plan = self.runner.plan
@@ -215,7 +230,9 @@ class _Evaluation:
         saved = self.runner.saved(self.folder, [name for one in accounts for name in one["parts"]])
         with self.folder.unless_outrun():
             if not self.runner.lacking(saved) and len(saved.index):
-                publish(self.runner.plan, self.folder, saved, accounts, self.began, self.reporter)
+                self.publisher.publish(
+                    self.runner.plan, self.folder, saved, accounts, self.began, self.reporter
+                )
         self.folder.check_published()
         if not self.options.cluster.shard:
             forget_turns(self.folder.path)

@@ -1,4 +1,4 @@
-"""The part of a view that runs in `tf.data`: a user's host function, and the steps before it."""
+"""The part of a view that runs in `tf.data`: a host function or `jpeg`, and the steps before it."""
 
 import dataclasses
 from collections import defaultdict
@@ -27,17 +27,21 @@ class Input:
 
     def prepare(self, image: tf.Tensor, draws: Draws, report: Report) -> tf.Tensor:
         dtype = image.dtype
+
+        def after(steps: list[Placed], image: tf.Tensor) -> tf.Tensor:
+            if not steps:
+                return image
+            changed = render.apply(image[None], tuple(steps), self.canvas.frame, draws)
+            return as_dtype(changed[0], dtype)
+
         waiting: list[Placed] = []
         for placed in self.host_steps:
             if not (isinstance(placed.step, Custom) and custom.runs_on_host(placed)):
                 waiting.append(placed)
                 continue
-            if waiting:
-                changed = render.apply(image[None], tuple(waiting), self.canvas.frame, draws)
-                image, waiting = as_dtype(changed[0], dtype), []
-            result = _call(placed, placed.step, image, draws, report)
-            image = as_dtype(self.canvas.fit(result), dtype)
-        return image
+            result = _call(placed, placed.step, after(waiting, image), draws, report)
+            image, waiting = as_dtype(self.canvas.fit(result), dtype), []
+        return after(waiting, image)
 
 
 def prepare_all(
@@ -72,18 +76,21 @@ def _repeated(
 def _call(
     placed: Placed, step: Custom, image: tf.Tensor, draws: Draws, report: Report
 ) -> tf.Tensor:
-    function = custom.HostFunction(step)
+    function, numbers = custom.HostFunction(step), draws.numbers(placed)
+    drawn = draws.arguments(numbers)
+    names = list(drawn)
 
-    def call(pixels: np.ndarray, index: int, seed: int, applies: bool) -> np.ndarray:
+    def call(pixels: np.ndarray, index: int, seed: int, applies: bool, *own: float) -> np.ndarray:
         try:
             if applies:
-                return function(pixels, int(seed))
+                return function(pixels, int(seed), dict(zip(names, map(float, own), strict=True)))
         except Exception as error:  # Raised here it would reach the user as TensorFlow's.
-            report(step.name, int(index), error)
+            report(str(step), int(index), error)
         return pixels.astype(np.float32)
 
     seed = draws.bits(draws.stream(placed.key, placed.place))[0]
-    applies = draws.gate(draws.numbers(placed))[0]
+    applies = draws.gate(numbers)[0]
     arguments = [image, draws.index[0], tf.cast(seed, tf.int64), applies]
+    arguments += [values[0] for values in drawn.values()]
     result = tf.numpy_function(call, arguments, tf.float32)
     return tf.ensure_shape(result, [None, None, image.shape[-1]])

@@ -102,7 +102,13 @@ class FastPath:
         if not self.pipeline.task.scoring.has_decisions:
             is_safe = checks.keeps_the_metric(self.scorers.recall, fast, exact)
             return (fast, precision, drift) if is_safe else None
-        margins = checks.safe_margins(self.plan, found, expected)
+        if self.pipeline.policy.is_merged:
+            margins = checks.safe_margins(self.plan, found, expected)
+        else:
+            by_view = exact.devices.is_staged
+            margins = checks.margins_of_each_view(
+                self.plan, found, expected, rechecks_views=by_view
+            )
         return (
             None if margins is None else (RecheckingScorer(fast, exact, margins), precision, drift)
         )

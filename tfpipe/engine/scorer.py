@@ -145,7 +145,7 @@ class Scorer:
             own = {k: v if k in scoring.stays_on_device else v.numpy() for k, v in columns.items()}
             return scoring.on_host(own, shared, source, with_file=with_file)
 
-        tta = on_host(scores.tta, pipeline.has_image_files)
+        tta = scores.tta and on_host(scores.tta, pipeline.has_image_files)
         baseline = scores.baseline and on_host(scores.baseline, False)
         file = {"file": tta.pop("file")} if pipeline.has_image_files else {}
         return ModelScores(tta, baseline, fetched(scores.bulky) | file)

@@ -23,7 +23,11 @@ from tfpipe.views.steps import IDENTITY, View
 
 
 class StepResult(NamedTuple):
-    """Every tensor has one row an image. An ensemble comes after its models."""
+    """Every tensor has one row an image. An ensemble comes after its models.
+
+    Views that are not merged add an axis to `merged`, and are the last axis of `leads`. Their
+    scores are bulky, [images, views, ...].
+    """
 
     sound: Any  # Whether the image's outputs can be scored.
     merged: tuple[Any, ...]
@@ -72,6 +76,9 @@ class Step:
         for model, outputs in zip(pipeline.models, everyones_outputs, strict=True):
             sound += (self.is_sound(one, model, batch["index"]) for one in outputs)
             values, weights = self.values(batch, model, outputs)
+            everything.append((values, weights))
+            if not self._policy.is_merged:
+                continue
             merged, scores = self._scored(values, weights, label)
             leads.append(self._leads(merged, values, label, pipeline.has_baseline))
             if pipeline.has_baseline:
@@ -81,9 +88,12 @@ class Step:
                 scores.tta["each_view"] = tf.transpose(each)
             if pipeline.keeps_outputs:
                 scores.bulky["outputs"] = tf.transpose(values, [1, 0, *range(2, values.shape.rank)])
-            everything.append((values, weights))
             results.append((merged, scores))
-        if pipeline.has_ensemble:
+        if not self._policy.is_merged:
+            for merged, scores, lead in self._each_alone([one for one, _ in everything], label):
+                results.append((merged, scores))
+                leads.append(lead)
+        elif pipeline.has_ensemble:
             values, weights = (tf.concat(parts, 0) for parts in zip(*everything, strict=True))
             results.append(self._scored(values, weights / len(everything), label))
             leads.append(self._leads(results[-1][0], values, label, False))
@@ -94,6 +104,27 @@ class Step:
         merged, models = zip(*results, strict=True)
         all_leads = tf.stack(leads, 1) if scoring.has_decisions else ()
         return StepResult(tf.reduce_all(sound, 0), merged, models, all_leads, raw)
+
+    def _each_alone(
+        self, everyones_values: list[tf.Tensor], label: tf.Tensor
+    ) -> Iterator[tuple[Any, ModelScores, Any]]:
+        """For each model and their ensemble. Each view of an image is scored as an image is."""
+        scoring, count = self._scoring, len(self._policy.views)
+        rows = [tf.reshape(one, [-1, *one.shape[2:]]) for one in everyones_values]
+        answers = list(map(scoring.baseline, rows))
+        if self.pipeline.has_ensemble:
+            weights = tf.fill([len(rows)] + [1] * rows[0].shape.rank, 1 / len(rows))
+            answers.append(scoring.merge(tf.stack(rows), weights))
+        labels = tf.tile(label, [count] + [1] * (label.shape.rank - 1))
+
+        def by_image(column: tf.Tensor) -> tf.Tensor:
+            stacked = tf.reshape(column, [count, -1, *column.shape[1:]])
+            return tf.transpose(stacked, [1, 0, *range(2, stacked.shape.rank)])
+
+        for answer in answers:
+            scores = tf.nest.map_structure(by_image, scoring.score(answer, labels))
+            lead = by_image(scoring.lead(answer, labels)) if scoring.has_decisions else None
+            yield by_image(answer), ModelScores({}, {}, scores), lead
 
     def _leads(self, merged: Any, values: Any, label: Any, has_baseline: bool) -> Any:
         scoring = self._scoring

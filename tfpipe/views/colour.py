@@ -20,6 +20,9 @@ def recolour(images: tf.Tensor, name: str, numbers: Numbers, draws: Draws, reach
     if name == "noise":
         normal = draws.normal(numbers, math.prod(images.shape[1:]))
         arguments["normal"] = tf.reshape(normal, [-1, *images.shape[1:]])
+    elif name == "salt_and_pepper":
+        chance = draws.share(numbers.noise[0], math.prod(images.shape[1:3]))
+        arguments["chance"] = tf.reshape(chance, [-1, *images.shape[1:3], 1])
     elif name == "blur":
         arguments["reach"] = reach
     return tf.clip_by_value(_STEPS[name](images, **arguments), 0.0, 255.0)
@@ -65,6 +68,35 @@ def _cutout(images: tf.Tensor, size: Any, x: Any, y: Any, value: Any) -> tf.Tens
     return tf.where((tf.abs(across) < half) & (tf.abs(down) < half), value, images)
 
 
+def _salt_and_pepper(images: tf.Tensor, share: tf.Tensor, chance: tf.Tensor) -> tf.Tensor:
+    return tf.where(chance < share, 255 * tf.cast(chance < share / 2, tf.float32), images)
+
+
+def _pixelate(images: tf.Tensor, block: tf.Tensor) -> tf.Tensor:
+    def means(length: int) -> tf.Tensor:
+        cells = tf.floor((np.arange(length, dtype=np.float32) + 0.5) / block)
+        is_shared = tf.cast(tf.equal(cells, tf.linalg.matrix_transpose(cells)), tf.float32)
+        return is_shared / tf.reduce_sum(is_shared, -1, keepdims=True)
+
+    planes = tf.transpose(images, [0, 3, 1, 2])
+    return tf.transpose(means(images.shape[1]) @ planes @ means(images.shape[2]), [0, 2, 3, 1])
+
+
+def _jpeg(images: tf.Tensor, quality: tf.Tensor) -> tf.Tensor:
+    """Of one image, on the host. Bands that are not RGB are each a grey file."""
+    pixels = tf.saturate_cast(images[0] + 0.5, tf.uint8)
+    level = tf.cast(tf.reshape(quality, []) + 0.5, tf.int32)
+    decoded = [
+        tf.io.decode_jpeg(
+            tf.raw_ops.EncodeJpegVariableQuality(images=part, quality=level),
+            part.shape[-1],
+            dct_method="INTEGER_ACCURATE",
+        )
+        for part in tf.split(pixels, 1 if pixels.shape[-1] == 3 else pixels.shape[-1], -1)
+    ]
+    return tf.cast(tf.ensure_shape(tf.concat(decoded, -1), pixels.shape), tf.float32)[None]
+
+
 _STEPS: dict[str, Callable[..., tf.Tensor]] = {
     "brightness": lambda images, factor: images * factor,
     "contrast": _contrast,
@@ -74,5 +106,8 @@ _STEPS: dict[str, Callable[..., tf.Tensor]] = {
     "grey": lambda images: _blend(luma(images), images, 0.0),
     "blur": _blur,
     "noise": lambda images, sigma, normal: images + 255 * sigma * normal,
+    "salt_and_pepper": _salt_and_pepper,
+    "pixelate": _pixelate,
+    "jpeg": _jpeg,
     "cutout": _cutout,
 }

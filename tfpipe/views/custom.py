@@ -5,12 +5,13 @@ on the host and gets a NumPy array: tracing it unasked would freeze whatever Pyt
 """
 
 import copy
+import functools
 import hashlib
 import inspect
 import queue
 import random
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import keras
@@ -21,20 +22,41 @@ from tfpipe import imports
 from tfpipe.errors import InputError, brief
 from tfpipe.views.draws import seeded
 from tfpipe.views.pixel_scale import is_dark
-from tfpipe.views.steps import Custom, Placed
+from tfpipe.views.steps import Custom, Placed, Uniform
 
 UNCHECKED = "unchecked"
+
+_WORDS = {"true": True, "false": False, "none": None}
 
 
 def function_of(step: Custom) -> Callable[..., Any]:
     function = step.function or imports.load(step.name)
     if not callable(function):
         raise InputError(f"The view {step.name} is not a function.")
+    if step.values and _is_albumentations(function):
+        raise InputError(f"{step.name} is a pipeline of Albumentations, so it takes no arguments.")
     return function
 
 
+def _with_arguments(function: Any, step: Custom, image: Any, drawn: Mapping[str, Any]) -> Any:
+    """`drawn` has this image's number for each `uniform`."""
+
+    def plain(name: str, value: Any) -> Any:
+        if isinstance(value, Uniform):
+            return drawn.get(name, (value.low + value.high) / 2)
+        if isinstance(value, str):
+            return _WORDS.get(value.lower(), value)
+        # So that a level can index a list.
+        return int(value) if value.is_integer() and abs(value) < 2**31 else value
+
+    given = {name: plain(name, value) for name, value in step.arguments.items()}
+    named = {name: given.pop(name) for name in step.keywords}
+    return function(image, *given.values(), **named)
+
+
 def runs_on_host(placed: Placed) -> bool:
-    return isinstance(placed.step, Custom) and not _joins_graph(placed.step)
+    step = placed.step  # No accelerator has a JPEG codec in TensorFlow.
+    return not _joins_graph(step) if isinstance(step, Custom) else step.name == "jpeg"
 
 
 def _joins_graph(step: Custom) -> bool:
@@ -77,17 +99,21 @@ def _tried(step: Custom, canvases: np.ndarray) -> bytes:
         return b""
 
 
-def apply_in_graph(images: tf.Tensor, step: Custom) -> tf.Tensor:
+def apply_in_graph(
+    images: tf.Tensor, step: Custom, drawn: Mapping[str, tf.Tensor] = {}
+) -> tf.Tensor:
     function = function_of(step)
     try:
         if isinstance(function, keras.Layer):
-            result = function(images)
+            result = _with_arguments(function, step, images, drawn)
         else:
-            result = tf.vectorized_map(function, images, warn=False)
+            result = tf.vectorized_map(
+                lambda own: _with_arguments(function, step, *own), (images, dict(drawn)), warn=False
+            )
         return tf.ensure_shape(tf.cast(result, tf.float32), images.shape)
     except Exception as error:
         raise InputError(
-            f"The view {step.name} must trace and keep the image's shape to join the graph; "
+            f"The view {step} must trace and keep the image's shape to join the graph; "
             f"as a plain function it would run on the host. {brief(error)}"
         ) from error
 
@@ -96,15 +122,15 @@ class HostFunction:
     """Calls a NumPy function or an Albumentations pipeline, seeded for each image."""
 
     def __init__(self, step: Custom) -> None:
-        self._function = function_of(step)
+        self._step, self._function = step, function_of(step)
         self._is_albumentations = _is_albumentations(self._function)
         self._takes_rng = inspect.isfunction(self._function) and (
             "rng" in inspect.signature(self._function).parameters
         )
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def __call__(self, image: np.ndarray, seed: int) -> np.ndarray:
-        result = np.asarray(self._call(image.copy(), seed))
+    def __call__(self, image: np.ndarray, seed: int, drawn: Mapping[str, float] = {}) -> np.ndarray:
+        result = np.asarray(self._call(image.copy(), seed, drawn))
         if result.ndim == 2:
             result = result[..., None]
         if result.ndim != 3 or result.shape[-1] not in (1, image.shape[-1]) or not result.size:
@@ -115,7 +141,7 @@ class HostFunction:
             raise ValueError("views work on pixels from 0 to 255; leave scaling to --normalize")
         return np.broadcast_to(result, (*result.shape[:2], image.shape[-1])).astype(np.float32)
 
-    def _call(self, image: np.ndarray, seed: int) -> Any:
+    def _call(self, image: np.ndarray, seed: int, drawn: Mapping[str, float]) -> Any:
         if self._is_albumentations:
             # A pipeline holds its generator, so calls must not share one. A thread-local would not
             # do: TensorFlow's threads lose theirs after every call.
@@ -128,6 +154,7 @@ class HostFunction:
             result = pipeline(image=image)["image"]
             self._idle.put(pipeline)
             return result
+        function = self._function
         if self._takes_rng:
-            return self._function(image, rng=np.random.default_rng(seed))
-        return self._function(image)
+            function = functools.partial(function, rng=np.random.default_rng(seed))
+        return _with_arguments(function, self._step, image, drawn)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfpipe.views.steps import Builtin, Placed, Uniform
+from tfpipe.views.steps import NOISES, Builtin, Placed, Uniform
 
 
 class Range(NamedTuple):
@@ -48,16 +48,15 @@ class Draws:
     def numbers(self, placed: Placed) -> Numbers:
         step, key = placed.step, placed.key
         stream = functools.partial(self.stream, key, placed.place)
-        given = step.arguments if isinstance(step, Builtin) else {}
         arguments = {
             name: Range(one.low, one.high - one.low, stream(step.name, name))
             if isinstance(one, Uniform)
             else one
-            for name, one in given.items()
-            if name != "fill"
+            for name, one in step.arguments.items()
+            if isinstance(one, Uniform) or (isinstance(step, Builtin) and name != "fill")
         }
         gates = tuple((chance, self.stream(key, place, "maybe")) for chance, place in placed.gates)
-        noise = (stream("radius"), stream("angle")) if step.name == "noise" else ()
+        noise = (stream("radius"), stream("angle")) if step.name in NOISES else ()
         return Numbers(arguments, gates, noise)
 
     def bits(self, stream: Any) -> tf.Tensor:

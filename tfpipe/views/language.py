@@ -5,7 +5,7 @@ product = atom ("*" atom)*
 atom    = "(" policy ")" | "repeat(" number "," policy ")" | "maybe(" number "," policy ")"
         | name ["(" [name "="] values ("," [name "="] values)* ")"]
 values  = value | "[" value ("," value)* "]"
-value   = number | "uniform(" number "," number ")" | a fill mode
+value   = number | "uniform(" number "," number ")" | a word, such as a fill mode
 """
 
 import itertools
@@ -82,7 +82,7 @@ class _Parser:
             return self._closed_policy()
         name = self._take(_NAME, "a view")
         if name in self._functions or ":" in name:
-            return [View((Custom(name, self._functions.get(name)),))]
+            return self._custom(name)
         name = name.lower()
         if name == "identity":
             return [View()]
@@ -110,6 +110,36 @@ class _Parser:
         self.expect(")")
         return views
 
+    def _custom(self, name: str) -> list[View]:
+        choices: list[list[Value]] = []
+        keywords: list[str] = []
+        has_arguments = self._accept("(")
+        while has_arguments and not self._accept(")"):
+            if choices:
+                self.expect(",")
+            if key := self._keyword():
+                if key in keywords:
+                    raise InputError(f"{name} is given its {key} twice.")
+                keywords.append(key)
+            elif keywords:
+                raise InputError(f"In {name}, an argument after a named one needs its name too.")
+            choices.append(self._values())
+            check_count(math.prod(map(len, choices)))
+            if len(choices) > MAX_STEPS:
+                raise InputError(f"{name} may have at most {MAX_STEPS} arguments.")
+        function = self._functions.get(name)
+        return [
+            View((Custom(name, function, values, tuple(keywords)),))
+            for values in itertools.product(*choices)
+        ]
+
+    def _keyword(self) -> str | None:
+        if self._tokens[self._at + 1][0] != "=":
+            return None
+        key = self._take(_NAME, "a parameter's name")
+        self.expect("=")
+        return key
+
     def _builtin(self, name: str) -> list[View]:
         parameters = PARAMETERS[name]
         given = self._arguments(name) if self._accept("(") else {}
@@ -130,9 +160,8 @@ class _Parser:
         while not self._accept(")"):
             if given:
                 self.expect(",")
-            if self._tokens[self._at + 1][0] == "=":
-                key = self._take(_NAME, "a parameter's name")
-                self.expect("=")
+            if keyword := self._keyword():
+                key = keyword
             elif list(given) != parameters[: len(given)]:
                 raise InputError(f"In {name}, an argument after a named one needs its name too.")
             elif len(given) < len(positional):
@@ -167,11 +196,14 @@ class _Parser:
             self.expect(")")
             return Uniform(min(first, second), max(first, second))
         if _NAME.fullmatch(self._tokens[self._at][0]):
-            return self._take(_NAME, "a value").lower()
+            return self._take(_NAME, "a value")
         return self._number()
 
     def _number(self) -> float:
-        return float(self._take(_NUMBER, "a number"))
+        text = self._take(_NUMBER, "a number")
+        if not math.isfinite(number := float(text)):
+            raise InputError(f"The policy's number {text[:40]} is too large.")
+        return number
 
     def _take(self, pattern: re.Pattern[str], wanted: str) -> str:
         token = self._tokens[self._at][0]
@@ -230,6 +262,7 @@ def _whole(name: str, number: Value, *, least: int) -> int:
 
 def _checked(name: str, key: str, value: Value) -> Value:
     _, least, most = PARAMETERS[name][key]
+    value = value.lower() if isinstance(value, str) else value
     if key == "fill":
         # The names of Keras and Addons.
         value = {"nearest": "edge", "constant": 0.0}.get(str(value), value)  # type: ignore[assignment]

@@ -52,7 +52,7 @@ def change_of(placed: Placed, draws: Draws) -> tuple[Change, Numbers]:
 def changed(images: tf.Tensor, kind: Change, numbers: Numbers, draws: Draws) -> tf.Tensor:
     images = tf.cast(images, tf.float32)
     if isinstance(kind.step, Custom):
-        after = custom.apply_in_graph(images, kind.step)
+        after = custom.apply_in_graph(images, kind.step, draws.arguments(numbers))
     else:
         after = recolour(images, kind.step, numbers, draws, kind.reach)
     if not numbers.gates:

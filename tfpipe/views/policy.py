@@ -13,6 +13,7 @@ from tfpipe.views.steps import IDENTITY, Custom, Placed, View
 class Policy:
     views: tuple[View, ...]
     weights: tuple[float, ...]  # They add up to 1.
+    is_merged: bool = True  # Else each view is scored on its own, as corruptions are.
 
     @property
     def names(self) -> list[str]:

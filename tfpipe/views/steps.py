@@ -54,6 +54,9 @@ COLOUR: dict[str, dict[str, Parameter]] = {
     "grey": {},
     "blur": {"sigma": Parameter(None, 0, 10)},
     "noise": {"sigma": Parameter(None, 0, 1)},
+    "salt_and_pepper": {"share": Parameter(None, 0, 1)},
+    "pixelate": {"block": Parameter(None, 1, 1024)},
+    "jpeg": {"quality": Parameter(None, 1, 100)},
     "cutout": {
         "size": Parameter(None, 0, 1),
         "x": _ANYWHERE,
@@ -61,6 +64,7 @@ COLOUR: dict[str, dict[str, Parameter]] = {
         "value": Parameter(128.0, 0, 255),
     },
 }
+NOISES = ("noise", "salt_and_pepper")  # They draw numbers for each pixel.
 PARAMETERS = {
     **GEOMETRY,
     **COLOUR,
@@ -93,9 +97,21 @@ class Custom:
 
     name: str
     function: Callable[..., Any] | None = dataclasses.field(default=None, compare=False)
+    values: tuple[Value, ...] = ()
+    keywords: tuple[str, ...] = ()  # The names of the last values.
+
+    @property
+    def arguments(self) -> dict[str, Value]:
+        """One without a name goes by its position."""
+        positions = map(str, range(len(self.values) - len(self.keywords)))
+        return dict(zip([*positions, *self.keywords], self.values, strict=True))
 
     def __str__(self) -> str:
-        return self.name
+        shown = [
+            f"{name}={_text(value)}" if name in self.keywords else _text(value)
+            for name, value in self.arguments.items()
+        ]
+        return f"{self.name}({', '.join(shown)})" if shown else self.name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,7 +148,7 @@ class Placed:
         return (
             bool(self.gates)
             or isinstance(self.step, Custom)
-            or self.step.name == "noise"
+            or self.step.name in NOISES
             or any(isinstance(value, Uniform) for value in self.step.values)
         )
 
