@@ -130,6 +130,7 @@ def cases(data, scratch):
         repeated(streets, n, scratch, lambda r: streets.parent / r["label"]) for n in (80, 800)
     ]
     yield "segmentation, flip", "evaluate", street_model(data, scratch), tables
+    yield "robustness, 22 corruptions", "robustness", cifar, folders
     yield "predict", "predict", cifar, folders
     yield "preview", "preview", cifar, folders
     yield "export", "export", cifar, folders

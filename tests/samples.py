@@ -138,6 +138,7 @@ COMMANDS = {
     "two models": ("evaluate", _SCORING | {"model": "m.keras,m.keras"}),
     "masks": ("predict", _SCORING | {"model": "map.keras", "task": "segmentation"}),
     "analyze": ("analyze", _SCORING | {"views": "flip", "max_views": 2}),
+    "robustness": ("robustness", _SCORING | {"corruptions": "brightness(2)"}),
     "label": ("pseudo_label", _SCORING | {"min_confidence": 0}),
     "retrain": ("pseudo_label", _TRAINING | {"train_data": "train", "min_confidence": 0}),
     "study": (

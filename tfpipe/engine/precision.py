@@ -87,19 +87,23 @@ def margins_of_each_view(
 ) -> np.ndarray | None:
     """As `safe_margins`, where no view is merged. Unless it `rechecks_views`, it does images."""
     count, scoring = len(found.sound), plan.pipeline.task.scoring
-    margins, moved, near = [], [], []
+    margins, near = [], []
     for ours, theirs in zip(found.merged, expected.merged, strict=True):
         logs = [np.log(one + 1e-37).swapaxes(0, 1) for one in (ours, theirs)]
         # One view has few images to show its error, so none is trusted to be below the rest.
         errors = np.maximum(list(map(_error, *logs)), _error(*logs))
-        margins.append(_doubt(count) * _MARGIN * errors)
-        rows = theirs.reshape(-1, *theirs.shape[2:])
-        is_near = scoring.lead(rows, None).numpy().reshape(count, -1) < margins[-1]
+        moved = [
+            _nll_change(error, own, len(plan.indices) or count)
+            for error, own in zip(errors, theirs.swapaxes(0, 1), strict=True)
+        ]
+        # A view whose nll would move is always scored again, which spares the others.
+        margins.append(
+            np.where(np.less_equal(moved, MAX_CHANGE), _doubt(count) * _MARGIN * errors, np.inf)
+        )
+        leads = scoring.lead(theirs.reshape(-1, *theirs.shape[2:]), None).numpy()
+        is_near = leads.reshape(count, -1) < margins[-1]
         near.append(np.mean(is_near if rechecks_views else is_near.any(1)))
-        for error, own in zip(errors, theirs.swapaxes(0, 1), strict=True):
-            moved.append(_nll_change(error, own, len(plan.indices) or count))
-    is_safe = np.isfinite(margins).all() and max(moved) <= MAX_CHANGE
-    return np.array(margins) if is_safe and min(near) <= _MOST_RECHECKED else None
+    return np.array(margins) if np.mean(near) <= _MOST_RECHECKED else None
 
 
 def _doubt(images: int) -> float:

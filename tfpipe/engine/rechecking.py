@@ -47,7 +47,9 @@ class RecheckingScorer:
 
         for scores in self.fast.score(source, remembered()):
             wanted = self._wanted(scores.shared.pop("leads"))
-            again = scores.shared["rechecked"] = np.asarray(wanted.reshape(len(wanted), -1).any(1))
+            again = scores.shared["rechecked"] = np.asarray(wanted.any(1))
+            if again.ndim > 1:  # Each view that is not merged counts as an image.
+                scores.shared["rechecked"], again = again.sum(1, np.int16), again.any(1)
             places = [unanswered.pop(index) for index in scores.indices.tolist()]
             if not again.any():
                 yield scores

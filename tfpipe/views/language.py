@@ -123,7 +123,7 @@ class _Parser:
                 keywords.append(key)
             elif keywords:
                 raise InputError(f"In {name}, an argument after a named one needs its name too.")
-            choices.append(self._values())
+            choices.append(list(map(_finite, self._values())))
             check_count(math.prod(map(len, choices)))
             if len(choices) > MAX_STEPS:
                 raise InputError(f"{name} may have at most {MAX_STEPS} arguments.")
@@ -200,10 +200,7 @@ class _Parser:
         return self._number()
 
     def _number(self) -> float:
-        text = self._take(_NUMBER, "a number")
-        if not math.isfinite(number := float(text)):
-            raise InputError(f"The policy's number {text[:40]} is too large.")
-        return number
+        return float(self._take(_NUMBER, "a number"))
 
     def _take(self, pattern: re.Pattern[str], wanted: str) -> str:
         token = self._tokens[self._at][0]
@@ -258,6 +255,13 @@ def _whole(name: str, number: Value, *, least: int) -> int:
     if not isinstance(number, float) or not number.is_integer() or not least <= number < 2**31:
         raise InputError(f"{name} needs a whole number, {least} or more, not {number}.")
     return int(number)
+
+
+def _finite(value: Value) -> Value:
+    for end in (value.low, value.high) if isinstance(value, Uniform) else (value,):
+        if isinstance(end, float) and math.isinf(end):
+            raise InputError("A number in the policy is too large.")
+    return value
 
 
 def _checked(name: str, key: str, value: Value) -> Value:
