@@ -84,10 +84,11 @@ def test_regression_has_a_paired_t_test():
 
 def test_many_labels_are_read_a_view_at_a_time_from_shards(monkeypatch):
     monkeypatch.setattr(corruptions, "_MOST_BYTES", 1)
+    monkeypatch.setattr(Devices, "fast_precisions", lambda devices: ["bfloat16"])
     model, labels = small_model(activation=None), noise(60, 7, seed=1) > 128
     model.save("m.keras")
     options = {"task": "multilabel", "metric": "mean_average_precision", "output_dir": "out"}
-    options |= DIMMED | {"precision": "float32", "outputs": "logits", "thumbnails": False}
+    options |= DIMMED | {"outputs": "logits", "thumbnails": False}
     assert tfpipe.robustness("m.keras", (IMAGES, labels), shard="0/2", **options) is None
     results = tfpipe.robustness("m.keras", (IMAGES, labels), shard="1/2", **options)
     for entry, factor in zip(results.corruptions, (0.5, 0.8), strict=True):
@@ -97,22 +98,8 @@ def test_many_labels_are_read_a_view_at_a_time_from_shards(monkeypatch):
         f1 = metrics.f1_score(labels, shares > 0.5, average="micro")
         assert found["metrics"]["micro_f1"] == pytest.approx(f1)
         assert found["against_clean"]["method"] == "bootstrap"
+    assert results.precision == "float32"
     assert not Path("out/corruptions.png").exists()
-
-
-def test_auto_gives_the_decisions_of_float32_under_each_corruption(monkeypatch):
-    monkeypatch.setattr(Devices, "fast_precisions", lambda devices: ["bfloat16"])
-    model, images = small_model(activation=None), noise(1500, 9, 13, 3)
-    views = [images, images[:, :, ::-1], images[:, ::-1]]
-    outputs = [model(view / 255).numpy() for view in views]
-    labels = outputs[2].argmax(1)
-    results = tfpipe.robustness(model, (images, labels), corruptions="hflip, vflip", **QUICK)
-    assert results.precision == "bfloat16"
-    assert 0 < results.timing["model_passes"] - 3 * 1500 == results.rechecked < 1500
-    for entry, own in zip([results.summary, *results.corruptions], outputs, strict=True):
-        found = entry["models"][0]["metrics"]
-        assert found["top5"] == pytest.approx(metrics.top_k_accuracy_score(labels, own, k=5))
-        assert found["kappa"] == pytest.approx(metrics.cohen_kappa_score(labels, own.argmax(1)))
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,6 @@ def summarize(plan: Plan, saved: SavedProgress) -> dict[str, Any]:
             )
         ],
         "mean_views": float(len(views)),
-        "rechecked": int(np.sum(shared.get("rechecked", 0))),
         "timing": {"model_passes": int(shared["passes"].sum(dtype=np.int64))},
         "class_names": task.class_names,
         "preprocessing": pipeline.model_at(best).describe(),

@@ -55,6 +55,7 @@ class RobustnessOptions(EvaluateOptions):
     HELP: ClassVar = {
         "views": "Only identity: what to score goes in --corruptions.",
         "view_weights": "Does not apply.",
+        "precision": "auto is float32 here. bfloat16 and float16 may change answers.",
         "merge": "How the models of an --ensemble combine.",
         "metric": "The metric of the table and the curves. Default: top1, micro_f1 or mae.",
     }

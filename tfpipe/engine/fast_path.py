@@ -75,6 +75,9 @@ class FastPath:
 
     def _can_be_shown_safe(self) -> bool:
         task = self.pipeline.task
+        # Rechecking 15 to 30% of the corrupted copies was no faster than float32 for all.
+        if not self.pipeline.policy.is_merged:
+            return False
         if task.scoring.has_decisions:  # A vote is a decision in each view, and then a tie-break.
             return len(self.probe["index"]) >= 4 and task.options.merge != "vote"
         return self.pipeline.is_labelled and len(self.plan.indices) >= _LEAST_FOR_A_SAMPLE
@@ -102,13 +105,7 @@ class FastPath:
         if not self.pipeline.task.scoring.has_decisions:
             is_safe = checks.keeps_the_metric(self.scorers.recall, fast, exact)
             return (fast, precision, drift) if is_safe else None
-        if self.pipeline.policy.is_merged:
-            margins = checks.safe_margins(self.plan, found, expected)
-        else:
-            by_view = exact.devices.is_staged
-            margins = checks.margins_of_each_view(
-                self.plan, found, expected, rechecks_views=by_view
-            )
+        margins = checks.safe_margins(self.plan, found, expected)
         return (
             None if margins is None else (RecheckingScorer(fast, exact, margins), precision, drift)
         )

@@ -8,8 +8,7 @@ from scipy import stats
 from tfpipe.engine.plan import Pipeline, Plan
 from tfpipe.engine.recall import Recall
 from tfpipe.engine.scorer import Probed, Scorer
-from tfpipe.store.scores import Scores, concatenate, take
-from tfpipe.tasks.task import Rows
+from tfpipe.store.scores import concatenate, take
 
 MAX_DRIFT = 0.03  # Of a mixed precision.
 MAX_CHANGE = 0.005  # Of the main metric, or of nll, under --precision=auto.
@@ -64,10 +63,10 @@ def safe_margins(plan: Plan, found: Probed, expected: Probed) -> np.ndarray | No
         alone = views[number] if number < len(views) else max(views)
         errors.append([merged, alone])
     images = len(found.sound)
+    # An error that was measured on few images may be larger than it seems.
+    doubt = np.sqrt(2 * images / stats.chi2.ppf(0.1, 2 * images))
     are_many = max(pipeline.policy.weights) < 0.4 and scoring.options.merge in ("mean", "gmean")
-    margins = (
-        _doubt(images) * np.array(errors) * [_MARGIN_OF_MANY if are_many else _MARGIN, _MARGIN]
-    )
+    margins = doubt * np.array(errors) * [_MARGIN_OF_MANY if are_many else _MARGIN, _MARGIN]
     if not np.isfinite(margins).all():
         return None
     moved = max(
@@ -80,35 +79,6 @@ def safe_margins(plan: Plan, found: Probed, expected: Probed) -> np.ndarray | No
     ]
     is_slower = images >= 16 and min(near) > _MOST_RECHECKED
     return None if is_slower or (pipeline.is_labelled and moved > MAX_CHANGE) else margins
-
-
-def margins_of_each_view(
-    plan: Plan, found: Probed, expected: Probed, *, rechecks_views: bool
-) -> np.ndarray | None:
-    """As `safe_margins`, where no view is merged. Unless it `rechecks_views`, it does images."""
-    count, scoring = len(found.sound), plan.pipeline.task.scoring
-    margins, near = [], []
-    for ours, theirs in zip(found.merged, expected.merged, strict=True):
-        logs = [np.log(one + 1e-37).swapaxes(0, 1) for one in (ours, theirs)]
-        # One view has few images to show its error, so none is trusted to be below the rest.
-        errors = np.maximum(list(map(_error, *logs)), _error(*logs))
-        moved = [
-            _nll_change(error, own, len(plan.indices) or count)
-            for error, own in zip(errors, theirs.swapaxes(0, 1), strict=True)
-        ]
-        # A view whose nll would move is always scored again, which spares the others.
-        margins.append(
-            np.where(np.less_equal(moved, MAX_CHANGE), _doubt(count) * _MARGIN * errors, np.inf)
-        )
-        leads = scoring.lead(theirs.reshape(-1, *theirs.shape[2:]), None).numpy()
-        is_near = leads.reshape(count, -1) < margins[-1]
-        near.append(np.mean(is_near if rechecks_views else is_near.any(1)))
-    return np.array(margins) if np.mean(near) <= _MOST_RECHECKED else None
-
-
-def _doubt(images: int) -> float:
-    """An error that was measured on few images may be larger than it seems."""
-    return float(np.sqrt(2 * images / stats.chi2.ppf(0.1, 2 * images)))
 
 
 def _nll_change(error: float, probabilities: np.ndarray, images: int) -> float:
@@ -139,15 +109,6 @@ def _size(values: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
-def _rows(plan: Plan, scores: Scores, model: int) -> list[Rows]:
-    """Each set of rows whose metrics the run will give."""
-    policy = plan.pipeline.policy
-    if policy.is_merged:
-        return list(filter(None, [scores.tta(model), scores.baseline(model)]))
-    each = scores.models[model].bulky
-    return [scores.shared | take(each, np.s_[:, at]) for at in range(len(policy.views))]
-
-
 def keeps_the_metric(recall: Recall, fast: Scorer, exact: Scorer) -> bool:
     """Whether a sample shows, with room to spare, that the fast path leaves the main metric."""
     plan = recall.plan
@@ -159,9 +120,10 @@ def keeps_the_metric(recall: Recall, fast: Scorer, exact: Scorer) -> bool:
     ours, theirs = (take(one, np.argsort(one.indices)) for one in both)
     metrics = plan.pipeline.task.metrics
     for number in range(len(ours.models)):
-        for found, expected in zip(
-            *(_rows(plan, one, number) for one in (ours, theirs)), strict=True
-        ):
+        for pair in ((ours.tta, theirs.tta), (ours.baseline, theirs.baseline)):
+            found, expected = (rows(number) for rows in pair)
+            if found is None or expected is None:
+                continue
             change = metrics.compare(found, expected)
             low, high = change["interval"] or (-np.inf, np.inf)
             allowed = MAX_CHANGE * abs(metrics(expected)[metrics.compared] or 0)

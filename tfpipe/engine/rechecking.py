@@ -18,7 +18,6 @@ class RecheckingScorer:
     fast: Scorer
     exact: Scorer
     # The least lead that is safe, [models and their ensemble, 2]: the merge's and the baseline's.
-    # If views are not merged, there is one for each view instead.
     margins: np.ndarray
 
     def __post_init__(self) -> None:
@@ -48,8 +47,6 @@ class RecheckingScorer:
         for scores in self.fast.score(source, remembered()):
             wanted = self._wanted(scores.shared.pop("leads"))
             again = scores.shared["rechecked"] = np.asarray(wanted.any(1))
-            if again.ndim > 1:  # Each view that is not merged counts as an image.
-                scores.shared["rechecked"], again = again.sum(1, np.int16), again.any(1)
             places = [unanswered.pop(index) for index in scores.indices.tolist()]
             if not again.any():
                 yield scores
@@ -68,9 +65,6 @@ class RecheckingScorer:
     def _wanted(self, leads: np.ndarray) -> np.ndarray:
         """For each image and model. A lead that is not a number is not safe."""
         pipeline = self.step.pipeline
-        if not pipeline.policy.is_merged:  # Then for each view too.
-            near = ~(leads >= self.margins)
-            return (near[:, :-1] | near[:, -1:] if pipeline.has_ensemble else near) * ALL_VIEWS
         merged, baseline = np.moveaxis(~(leads >= self.margins), -1, 0)
         if pipeline.has_ensemble:
             merged, baseline = merged[:, :-1] | merged[:, -1:], baseline[:, :-1]
@@ -85,10 +79,7 @@ class RecheckingScorer:
         after = concatenate(list(self.exact.score(source, iter([batch]))))
         after = take(after, np.argsort(after.indices))
         # The ensemble's scores are whole only where all of its models' are.
-        wanted = [
-            *batch["wanted"].swapaxes(0, 1),
-            (batch["wanted"] == ALL_VIEWS).all(1) * ALL_VIEWS,
-        ]
+        wanted = [*batch["wanted"].T, (batch["wanted"] == ALL_VIEWS).all(1) * ALL_VIEWS]
         models = zip(before.models, after.models, wanted, strict=False)
         before.shared["passes"] += after.shared["passes"]
         return Scores(before.shared, tuple(self._mended(*one) for one in models))

@@ -25,8 +25,8 @@ from tfpipe.views.steps import IDENTITY, View
 class StepResult(NamedTuple):
     """Every tensor has one row an image. An ensemble comes after its models.
 
-    Views that are not merged add an axis to `merged`, and are the last axis of `leads`. Their
-    scores are bulky, [images, views, ...].
+    Views that are not merged have no `leads`. Their `merged` and their scores, which are bulky,
+    are [images, views, ...].
     """
 
     sound: Any  # Whether the image's outputs can be scored.
@@ -90,9 +90,7 @@ class Step:
                 scores.bulky["outputs"] = tf.transpose(values, [1, 0, *range(2, values.shape.rank)])
             results.append((merged, scores))
         if not self._policy.is_merged:
-            for merged, scores, lead in self._each_alone([one for one, _ in everything], label):
-                results.append((merged, scores))
-                leads.append(lead)
+            results += self._each_alone([values for values, _ in everything], label)
         elif pipeline.has_ensemble:
             values, weights = (tf.concat(parts, 0) for parts in zip(*everything, strict=True))
             results.append(self._scored(values, weights / len(everything), label))
@@ -102,12 +100,12 @@ class Step:
             for pair in zip(everyones_outputs, self.groups, strict=True)
         )
         merged, models = zip(*results, strict=True)
-        all_leads = tf.stack(leads, 1) if scoring.has_decisions else ()
+        all_leads = tf.stack(leads, 1) if leads and scoring.has_decisions else ()
         return StepResult(tf.reduce_all(sound, 0), merged, models, all_leads, raw)
 
     def _each_alone(
         self, everyones_values: list[tf.Tensor], label: tf.Tensor
-    ) -> Iterator[tuple[Any, ModelScores, Any]]:
+    ) -> Iterator[tuple[Any, ModelScores]]:
         """For each model and their ensemble. Each view of an image is scored as an image is."""
         scoring, count = self._scoring, len(self._policy.views)
         rows = [tf.reshape(one, [-1, *one.shape[2:]]) for one in everyones_values]
@@ -123,8 +121,7 @@ class Step:
 
         for answer in answers:
             scores = tf.nest.map_structure(by_image, scoring.score(answer, labels))
-            lead = by_image(scoring.lead(answer, labels)) if scoring.has_decisions else None
-            yield by_image(answer), ModelScores({}, {}, scores), lead
+            yield by_image(answer), ModelScores({}, {}, scores)
 
     def _leads(self, merged: Any, values: Any, label: Any, has_baseline: bool) -> Any:
         scoring = self._scoring
