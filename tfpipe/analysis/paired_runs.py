@@ -25,7 +25,7 @@ class PairedRuns:
 
     runs: Sequence[SavedRun]
     places: np.ndarray  # [2, images]: each image's row in either run.
-    rows: Sequence[Rows]  # Only the columns that both have.
+    rows: Sequence[Rows]  # Only the columns that both have, and `unit` if either has units.
     task: TaskSpec  # With the baseline's options and names.
     groups: dict[str, np.ndarray]  # Each image's value in each column.
     is_whole: bool  # Whether nothing of either run was left out.
@@ -41,6 +41,8 @@ class PairedRuns:
             len(set(failed).intersection(old.scores.ids)),
             len(set(_paths(new, failed)).intersection(_paths(old, old.scores.ids))),
         )
+        if new.is_pooled:  # Its ids are units', so they cannot tell.
+            images = len(set(failed).difference(old.unreadable()))
         outputs = max(old.task.outputs - self.task.outputs, 0)
         counts = {
             f"The candidate could not read {images:,} image(s) of the baseline.": images,
@@ -57,6 +59,7 @@ def pair(runs: Sequence[SavedRun], note: Note) -> PairedRuns:
     kinds = [run.summary["task"] for run in runs]
     if kinds[0] != kinds[1]:
         raise InputError(f"The baseline's task is {kinds[0]}, and the candidate's is {kinds[1]}.")
+    _check_pooled_alike(runs)
     places = _shared_images(runs, note)
     names = runs[0].scores.rows.keys() & runs[1].scores.rows.keys()
     rows = [
@@ -68,8 +71,9 @@ def pair(runs: Sequence[SavedRun], note: Note) -> PairedRuns:
     rows = [task.pairing.renumbered(own, order) for own, order in zip(rows, orders, strict=True)]
     if (label := task.pairing.label) in names:
         differs = differ(rows[0][label], rows[1][label])
-        found = f"{differs.sum():,} of the {len(differs):,} shared images have other labels in the "
-        found += f"candidate, such as {runs[0].scores.ids[places[0, differs.argmax()]]}."
+        example = runs[0].scores.ids[places[0, differs.argmax()]]
+        found = f"{differs.sum():,} of the {len(differs):,} shared {runs[0].counted}s have other "
+        found += f"labels in the candidate, such as {example}."
         if differs.all():
             raise InputError(f"{found} That leaves nothing to compare.")
         if differs.any():
@@ -77,9 +81,20 @@ def pair(runs: Sequence[SavedRun], note: Note) -> PairedRuns:
             places, rows = places[:, ~differs], [taken(own, ~differs) for own in rows]
     if any(run.is_from_table for run in runs):
         _undo_rounding(*rows)
+    if (units := _units(runs, places, note)) is not None:
+        rows = [own | {"unit": units} for own in rows]
     has_all_images = all(len(run.scores.ids) == places.shape[1] for run in runs)
     is_whole = has_all_images and (has_all_classes or label not in names)
     return PairedRuns(runs, places, rows, task, _groups(runs, places, note), is_whole)
+
+
+def _check_pooled_alike(runs: Sequence[SavedRun]) -> None:
+    old, new = (repr(r.summary["units"]["column"]) if r.is_pooled else "image" for r in runs)
+    if old.casefold() != new.casefold():
+        raise InputError(
+            f"The baseline has an answer for each {old}, and the candidate for each {new}. Run "
+            "both with --pool_units and one --unit_column, or neither with --pool_units."
+        )
 
 
 def taken(rows: Rows, which: Any) -> Rows:
@@ -101,13 +116,13 @@ def _undo_rounding(old: Rows, new: Rows) -> None:
 
 
 def _shared_images(runs: Sequence[SavedRun], note: Note) -> np.ndarray:
-    ids = [run.scores.ids for run in runs]
+    ids, counted = [run.scores.ids for run in runs], runs[0].counted
     found = _matches(*ids)
     # Class folders and a table may name the same files from different places.
     found = found or _matches(*map(_paths, runs, ids))
     if not found:
         raise InputError(
-            f"The runs share no image. The baseline has ids such as {ids[0][0]!r}, and the "
+            f"The runs share no {counted}. The baseline has ids such as {ids[0][0]!r}, and the "
             f"candidate such as {ids[1][0]!r}."
         )
     if repeats := max(len(own) - len(set(own)) for own in ids):
@@ -117,13 +132,13 @@ def _shared_images(runs: Sequence[SavedRun], note: Note) -> np.ndarray:
         )
     if len(found) < max(map(len, ids)):
         note(
-            f"The runs are compared on the {len(found):,} images that they share, of the "
+            f"The runs are compared on the {len(found):,} {counted}s that they share, of the "
             f"baseline's {len(ids[0]):,} and the candidate's {len(ids[1]):,}."
         )
     places, stamps = np.array(found).T, [run.scores.stamps for run in runs]
     if all(map(len, stamps)) and (changed := stamps[0][places[0]] != stamps[1][places[1]]).any():
         note(
-            f"The data differs: {changed.sum():,} of the shared images, such as "
+            f"The data differs: {changed.sum():,} of the shared {counted}s, such as "
             f"{ids[0][places[0, changed.argmax()]]}, were changed or copied between the runs."
         )
     return places
@@ -198,6 +213,26 @@ def _same_classes(first: TaskSpec, second: TaskSpec, rows: Sequence[Rows]) -> di
     if not is_by_name:
         add((at, at) for at in range(most))
     return found
+
+
+def _units(runs: Sequence[SavedRun], places: np.ndarray, note: Note) -> np.ndarray | None:
+    """One run's serve both. Images are independent only if neither run has them in one unit."""
+    found = [
+        np.unique(run.scores.units[at], return_inverse=True)[1]
+        for run, at in zip(runs, places, strict=True)
+        if run.scores.units is not None
+    ]
+    if len(found) < 2:
+        return found[0] if found else None
+    ours, theirs = found
+    pairs = len(np.unique(ours * len(ours) + theirs))
+    if pairs == ours.max() + 1 == theirs.max() + 1:
+        return ours
+    from scipy.sparse import coo_array, csgraph
+
+    note("The runs' units differ. Images that share a unit in either run count as one unit.")
+    links = coo_array((np.ones(len(ours)), (ours, theirs + len(ours))), [2 * len(ours)] * 2)
+    return np.asarray(csgraph.connected_components(links, directed=False)[1][ours])
 
 
 def _groups(runs: Sequence[SavedRun], places: np.ndarray, note: Note) -> dict[str, np.ndarray]:
