@@ -22,6 +22,7 @@ from tfpipe.errors import InputError
 
 # A file that each command writes.
 WRITES = {
+    "robustness": "robustness.csv",
     "evaluate": "outputs/values.npy",
     "two models": "models/m.keras-2/predictions.csv",
     "masks": "masks/a/0000.png.png",

@@ -7,9 +7,11 @@ import numpy as np
 
 from tfpipe.analysis import differences
 from tfpipe.engine.plan import Plan
+from tfpipe.report import units
 from tfpipe.report.summary import versions
 from tfpipe.store.progress import SavedProgress
 from tfpipe.store.results import FORMAT_VERSION
+from tfpipe.store.scores import ModelScores, Scores
 from tfpipe.tasks.ranking import Ranking
 from tfpipe.tasks.task import Rows
 from tfpipe.views.strengths import name_of, strengths
@@ -21,8 +23,12 @@ def summarize(plan: Plan, saved: SavedProgress) -> dict[str, Any]:
     """The top level describes the model that is best on the clean images."""
     pipeline, task, views = plan.pipeline, plan.pipeline.task, plan.pipeline.policy.views
     ranking = Ranking(task.metrics, pipeline.metric or task.metrics.compared)
-    shared = saved.scores().shared | plan.units_of(saved.index)
-    each = [(shared | own for own in _each_view(saved, n)) for n in range(len(pipeline.names))]
+    shared = saved.scores().shared
+
+    def answers(own: Rows) -> Rows:
+        return plan.answers(Scores(shared, (ModelScores(own, {}, {}),))).tta(0)
+
+    each = [map(answers, _each_view(saved, n)) for n in range(len(pipeline.names))]
     clean = list(map(next, each))
     ranked = sorted(range(len(clean)), key=lambda n: ranking.key(task.metrics(clean[n])))
     best = ranked[0]
@@ -44,6 +50,7 @@ def summarize(plan: Plan, saved: SavedProgress) -> dict[str, Any]:
                 },
                 "against_clean": None if everyone is clean else paired(everyone[n], clean[n]),
                 "against_best": None if n == best else paired(everyone[n], everyone[best]),
+                "groups": task.metrics.by_group(plan.source.groups, everyone[n]),
             }
             for n in ranked
         ]
@@ -53,6 +60,11 @@ def summarize(plan: Plan, saved: SavedProgress) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "task": task.options.name,
         "examples": len(saved.index),
+        "units": units.facts(
+            plan.source.unit_column,
+            plan.units_of(saved.index).get("unit"),
+            pooled=pipeline.pools_units,
+        ),
         "metric": ranking.metric,
         "lower_is_better": ranking.lower_is_better,
         **{key: models[0][key] for key in ("model", "metrics", "interval")},
@@ -76,7 +88,7 @@ def summarize(plan: Plan, saved: SavedProgress) -> dict[str, Any]:
     # What shows a wrong --normalize or order of classes, which would spoil every figure.
     if (chance := task.metrics.details(clean[best]).get("chance")) is not None:
         summary["chance"] = chance
-    if better := task.better_order(clean[best], plan.source):
+    if not pipeline.pools_units and (better := task.better_order(clean[best], plan.source)):
         summary["better_order"] = better
     if failed := pipeline.unreadable_models:
         summary["unreadable_models"] = [{"model": k, "reason": v} for k, v in failed.items()]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.report import sections, tables, verdict
+from tfpipe.report import sections, tables, units, verdict
 from tfpipe.report.charts import Bars, Plot, bar_chart, line_chart
 from tfpipe.report.page import Gallery, Picture, Section, Table, render_page, thumbnail
 from tfpipe.report.progress import say
@@ -101,7 +101,7 @@ def _title(summary: Summary) -> str:
     count = len(summary["models"])
     subject = summary["model"] if count == 1 else f"{count} models"
     under = f"under {len(summary['corruptions']):,} corruption(s)"
-    return f"{subject} on {summary['examples']:,} images, {under}"
+    return f"{subject} on {units.extent(summary)}, {under}"
 
 
 def _loss(summary: Summary, change: float | None) -> float:
@@ -121,7 +121,7 @@ def _opening(summary: Summary) -> list[str]:
             f"and {number(entries[worst]['models'][at]['metrics'][metric])} at worst, under "
             f"{entries[worst]['corruption']}. It is clearly worse under {clear} of {len(entries)}."
         )
-    return found
+    return found + units.sentences(summary)
 
 
 def _cautions(summary: Summary) -> list[str]:
@@ -147,8 +147,8 @@ def _tables(summary: Summary) -> Iterator[Table]:
 
     for at, name in enumerate(names):
         rows = [
-            [entry["corruption"], score(own := entry["models"][at]), *_cells(own["against_clean"])]
-            for entry in entries
+            [entry["corruption"], score(own), *_cells(own["against_clean"])]
+            for entry, own in ((entry, entry["models"][at]) for entry in entries)
         ]
         table = Table(["corruption", metric, "change", "95% interval"], rows)
         yield (

@@ -91,7 +91,10 @@ def behaviour_digest(steps: Iterable[Custom], canvases: np.ndarray) -> str | Non
 def _tried(step: Custom, canvases: np.ndarray) -> bytes:
     try:
         if _joins_graph(step):
-            return bytes(apply_in_graph(tf.constant(canvases, tf.float32), step).numpy().tobytes())
+            # Traced here, as `vectorized_map` would warn of retracing after a few steps.
+            images = tf.constant(canvases, tf.float32)
+            graph = tf.function(lambda: apply_in_graph(images, step), autograph=False)
+            return bytes(graph.get_concrete_function()().numpy().tobytes())
         function = HostFunction(step)
         with seeded(0):
             return b"".join(function(one, seed).tobytes() for seed, one in enumerate(canvases))

@@ -183,7 +183,7 @@ class View:
         """`size(288)` sets the height, and keeps the model's aspect ratio."""
         for placed in reversed(self.placed()):
             if placed.is_size:
-                height, width = placed.step.values  # type: ignore[union-attr]
+                height, width = placed.step.values
                 return int(height), int(width or round(height * default[1] / default[0]) or 1)  # type: ignore[arg-type, operator]
         return default
 
