@@ -60,8 +60,10 @@ def measure(contender):
 
 def _from_results(path):
     results = json.loads(path.read_text())
-    with open(path.with_name("predictions.csv")) as file:
-        answers = [row.get("prediction") for row in csv.DictReader(file)]
+    answers = []
+    for table in path.parent.glob("predictions.csv"):  # robustness has none.
+        with open(table) as file:
+            answers = [row.get("prediction") for row in csv.DictReader(file)]
     return {
         "rate": results["timing"]["images_per_second"],
         "top1": (results["metrics"] or {}).get("top1"),

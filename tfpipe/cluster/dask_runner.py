@@ -39,6 +39,7 @@ class _Job(types.SimpleNamespace):
 
     token: str
     command: str
+    options: type[EvaluateOptions]
     keywords: dict[str, Any]
     parts: dict[str, str]
     behaviour: Behaviour
@@ -57,6 +58,7 @@ def dask_runner(local: Runner, command: str, options: EvaluateOptions) -> Iterat
     job = _Job(
         token=uuid.uuid4().hex,
         command=command,
+        options=type(options),
         keywords={"views": options.views.views} | options.changed() | anchored | {"dask": None},
         parts=own.parts,
         behaviour=behaviour_of(local.plan, own),
@@ -180,7 +182,7 @@ def _prepared(job: _Job, precision: str | None) -> tuple[Runner, Calibration, li
         if (job.token, precision) not in _ready:
             _ready.clear()
             share_gpus(0, 1)
-            options, notes = EvaluateOptions.of(job.keywords), list[str]()
+            options, notes = job.options.of(job.keywords), list[str]()
             runner = Runner(_same_plan(job, options), options.run, notes.append)
             calibration = runner.warm_up(precision)
             for one in (precision, calibration.precision):
@@ -190,7 +192,7 @@ def _prepared(job: _Job, precision: str | None) -> tuple[Runner, Calibration, li
 
 def _same_plan(job: _Job, options: EvaluateOptions) -> Plan:
     try:
-        plan = make_plan(options, labelled=job.command == "evaluate")
+        plan = make_plan(options, labelled=job.command != "predict")
         own = fingerprint_of(job.command, options, {"data": plan})
         check_same_work(job.parts, own.parts, "It")
         check_same_behaviour(job.behaviour, job.behaviour and behaviour_of(plan, own), "It")

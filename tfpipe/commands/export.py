@@ -62,7 +62,10 @@ def _decoded(content: tf.Tensor) -> tf.Tensor:
 
 def _module(pipeline: Pipeline, *, ignore_exif: bool) -> tf.Module:
     if any(one.host_steps for one in pipeline.inputs):
-        raise InputError("A view that runs on the host cannot be exported. Make it a tf.function.")
+        raise InputError(
+            "A view that runs on the host cannot be exported, as jpeg and plain functions do. "
+            "Make yours a tf.function."
+        )
     for model in (one for one in pipeline.models if not one.runtime.joins_graph):
         raise InputError(
             f"{model.name} runs on {model.runtime.name}, which a SavedModel cannot hold. "

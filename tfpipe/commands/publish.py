@@ -58,7 +58,7 @@ def publish(
     scores = plan.with_units(saved.scores())
     answers = plan.answers(scores)
     summary, best = summarize(plan, answers, scores)
-    summary |= {"unreadable": len(unreadable), "notes": reporter.notes, **_how_it_ran(accounts)}
+    summary |= {"unreadable": len(unreadable), "notes": reporter.notes, **how_it_ran(accounts)}
     summary["timing"]["model_passes"] = int(scores.shared["passes"].sum(dtype=np.int64))
     if summary["adaptive"]:
         summary["adaptive"]["strictness"] = folder.claim.strictness
@@ -101,9 +101,7 @@ def publish(
             write_scores(stage / place, _image_scores(plan, folder, number, names, rows, scores))
         for number, place in enumerate(_model_folders(pipeline)):
             write_own(stage / place, number)
-        failed = plan.source.ids_of(np.fromiter(unreadable, np.int32))
-        reasons = np.array(list(unreadable.values()), TEXT)
-        write_table(stage / "unreadable.csv", {"id": failed, "reason": reasons})
+        write_unreadable(stage, plan, unreadable)
 
     def page() -> str:
         return evaluation.page(plan, answers, best, summary, as_flagfile(folder.options))
@@ -121,7 +119,13 @@ def _outputs(pipeline: Pipeline, saved: SavedProgress, number: int) -> Iterator[
     return (np.mean(blocks, 0) for blocks in everyones)
 
 
-def _how_it_ran(accounts: list[Account]) -> dict[str, Any]:
+def write_unreadable(place: Path, plan: Plan, unreadable: dict[int, str]) -> None:
+    failed = plan.source.ids_of(np.fromiter(unreadable, np.int32))
+    reasons = np.array(list(unreadable.values()), TEXT)
+    write_table(place / "unreadable.csv", {"id": failed, "reason": reasons})
+
+
+def how_it_ran(accounts: list[Account]) -> dict[str, Any]:
     """The job is as fast as its slowest worker."""
     busy = [account for account in accounts if account["scored"]]
     scored, waited, seconds = (

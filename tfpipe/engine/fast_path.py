@@ -77,6 +77,9 @@ class FastPath:
         task = self.pipeline.task
         if task.scoring.has_decisions and self.pipeline.pools_units:
             return False  # A unit's near tie shows only when all its images have been scored.
+        # Rechecking 15 to 30% of the corrupted copies was no faster than float32 for all.
+        if not self.pipeline.policy.is_merged:
+            return False
         if task.scoring.has_decisions:  # A vote is a decision in each view, and then a tie-break.
             return len(self.probe["index"]) >= 4 and task.options.merge != "vote"
         return self.pipeline.is_labelled and len(self.plan.indices) >= _LEAST_FOR_A_SAMPLE

@@ -127,6 +127,12 @@ class SavedProgress:
         """In source order, without the bulky columns."""
         return scores.unflattened(self._gather(self.index, lambda name: not scores.is_bulky(name)))
 
+    def first_bulky(self, model: int) -> Rows:
+        """Each bulky column of one image, which shows their names and sizes."""
+        start = scores.stored_name(model, "bulky", "")
+        found = self._gather(self.index[:1], lambda name: name.startswith(start))
+        return {name.removeprefix(start): column for name, column in found.items()}
+
     def blocks(self, model: int, bulky: str) -> Iterator[np.ndarray]:
         """One bulky column in source order, a few parts' worth at a time."""
         column = scores.stored_name(model, "bulky", bulky)
