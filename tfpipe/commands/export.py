@@ -80,16 +80,16 @@ def _module(pipeline: Pipeline, *, ignore_exif: bool) -> tf.Module:
     step = plain_step(pipeline, "float32")
     settle_outputs(pipeline, {"index": np.arange(4, dtype=np.int32), "inputs": canvases})
 
-    def paint(content: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def paint(content: tf.Tensor) -> tuple[Any, tf.Tensor]:
         image = _decoded(content)
         image = image if ignore_exif else exif.upright(image, content)
-        return tuple(one.canvas.paint(image) for one in pipeline.inputs)
+        return tuple(one.canvas.paint(image) for one in pipeline.inputs), tf.shape(image)[:2]
 
     def serve_indexed(images: tf.Tensor, index: tf.Tensor) -> dict[str, tf.Tensor]:
         specs = tuple(tf.TensorSpec(one.canvas.shape, tf.uint8) for one in pipeline.inputs)
-        inputs = tf.map_fn(paint, images, fn_output_signature=specs)
+        inputs, size = tf.map_fn(paint, images, fn_output_signature=(specs, tf.int32))
         columns = answer(step({"index": index, "inputs": inputs}))
-        return columns | pipeline.task.presentation.served(columns)
+        return columns | pipeline.task.presentation.served(columns | {"size": size})
 
     encoded = tf.TensorSpec([None], tf.string, "images")
     module = tf.Module()

@@ -59,11 +59,13 @@ class Predictor:
         batch = feed.single(feed.painter.of_images(images, _NAME), index)
         task, source = self._pipeline.task, feed.source
         columns = answer(scorer.whole_result(source, batch))
-        scores = task.scoring.on_host(columns, {"index": np.zeros(1, int)}, source, with_file=False)
+        size = first.values.shape[:2][:: -1 if first.turn.transposes else 1]
+        shared = {"index": np.zeros(1, int), "size": np.array([size])}
+        scores = task.scoring.on_host(columns, shared, source, with_file=False)
         cells = {**task.presentation.predictions(scores), "disagreement": columns["disagreement"]}
         return {
             **{key: value.tolist()[0] for key, value in cells.items()},
-            "output": columns["output"][0],
+            "output": scores["output"][0],
         }
 
     def _pipeline_for(self, image: StoredImage) -> Pipeline:

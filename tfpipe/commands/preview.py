@@ -17,10 +17,11 @@ from tfpipe.engine.prepared_model import build_canvas, input_for
 from tfpipe.engine.step import plain_step
 from tfpipe.engine.warmup import settle_outputs
 from tfpipe.errors import InputError
-from tfpipe.report.pictures import view_images
-from tfpipe.report.sheet import Tile, draw_sheet
+from tfpipe.report.pictures import marked, view_images
+from tfpipe.report.sheet import LEAST_SIDE, Tile, draw_sheet
 from tfpipe.store.output_folder import OutputFolder
 from tfpipe.store.scores import concatenate, take
+from tfpipe.views.steps import View
 
 
 def preview(model: Any = None, data: Any = None, **keywords: Any) -> str:
@@ -56,10 +57,19 @@ def preview(model: Any = None, data: Any = None, **keywords: Any) -> str:
     batch = take(batch, np.argsort(batch["index"]))
 
     images = view_images(batch, inputs, policy.views, canvas, seed)
-    answers = _answers(pipeline, batch) if pipeline else [[""] * count] * len(policy.views)
-    columns = list(zip(policy.views, answers, strict=True))
+    answers = dict(zip(policy.views, _answers(pipeline, batch), strict=True)) if pipeline else {}
+
+    def tile(view: View, row: int) -> Tile:
+        pixels = images[view][row]
+        if not pipeline:
+            return Tile(pixels, str(view), "")
+        shown, answer = pipeline.task.presentation, answers[view][row]
+        if marks := shown.marks_in_view(answer):
+            pixels = marked(pixels, marks, max(LEAST_SIDE, *pixels.shape[:2]))
+        return Tile(pixels, str(view), shown.caption(answer))
+
     rows = [
-        (source.name_of(index), [Tile(images[v][row], str(v), said[row]) for v, said in columns])
+        (source.name_of(index), [tile(view, row) for view in policy.views])
         for row, index in enumerate(batch["index"])
     ]
     with folder.staging() as stage:
@@ -68,7 +78,7 @@ def preview(model: Any = None, data: Any = None, **keywords: Any) -> str:
     return path
 
 
-def _answers(pipeline: Pipeline, batch: Batch) -> list[list[str]]:
+def _answers(pipeline: Pipeline, batch: Batch) -> np.ndarray:
     step, task = plain_step(pipeline), pipeline.task
     settle_outputs(pipeline, batch)
     tensors = tf.nest.map_structure(tf.constant, batch)
@@ -77,5 +87,4 @@ def _answers(pipeline: Pipeline, batch: Batch) -> list[list[str]]:
     def each_view(batch: Batch, outputs: list[tf.Tensor]) -> tf.Tensor:
         return task.scoring.alone(step.values(batch, pipeline.models[0], outputs)[0])
 
-    views = each_view(tensors, step.outputs(tensors)[0]).numpy()
-    return [list(map(task.presentation.caption, view)) for view in views]
+    return np.asarray(each_view(tensors, step.outputs(tensors)[0]))

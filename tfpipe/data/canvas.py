@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -72,6 +73,48 @@ class Canvas:
                 resized = tf.gather(resized, [0] * shift + [*range(side - shift)], axis=axis)
         return tf.ensure_shape(resized, self.shape)
 
+    def to_image(self, sizes: Any, library: Any = np) -> tuple[Any, Any]:
+        """The scale and shift from a pixel here to its place in an image. All are (rows, columns).
+
+        `sizes` is [images, 2] of float64, and `library` is `tf` for tensors.
+        """
+        frame, left_out = self.frame, 0 * sizes
+        if self.pre_crop:
+            spare = library.maximum(sizes - self.pre_crop, 0)
+            left_out = spare // 2 if self.rounds_down else library.round(spare / 2)
+            sizes = sizes - spare
+        resized, first = 0 * sizes + frame.canvas, 0 * sizes
+        if self.resize == "crop":
+            resized, first = self._crop(sizes, library)
+        elif self.resize == "border":
+            resized, corner = self._inside_border(sizes, library)
+            first = -corner
+        if self.resize in ("crop", "stretch") and self.rounds_down:
+            is_other = sizes != np.array(frame.canvas, np.float64)
+            first = library.where(is_other[:, :1] | is_other[:, 1:], first, 0 * first) - self._shift
+        scale = sizes / resized
+        return scale, (first + 0.5) * scale - 0.5 + left_out
+
+    def _crop(self, source: Any, library: Any) -> tuple[Any, Any]:
+        """The whole image's size once resized, and where in it the canvas starts."""
+        frame = self.frame
+        scales = np.array(frame.canvas, np.float64) / source
+        resized = library.floor(source * library.maximum(scales, scales[..., ::-1]) + 1e-6)
+        if self.rounds_down:
+            return resized, (resized - frame.window) // 2 - [side // 2 for side in frame.margin]
+        # Placed so that the window is torchvision's centre crop of the whole resized image.
+        return resized, library.round((resized - frame.window) / 2) - frame.corner
+
+    def _inside_border(self, source: Any, library: Any) -> tuple[Any, Any]:
+        """The image's size and corner, so that the window is timm's `crop_mode` "border"."""
+        frame = self.frame
+        ratios = source / frame.canvas
+        size = library.round(source / library.maximum(ratios, ratios[..., ::-1]))
+        size = library.maximum(size, 1)
+        spare = size - frame.window
+        corner = library.where(spare < 0, -spare // 2, -library.round(spare / 2))
+        return size, corner + frame.corner
+
     @property
     def _shift(self) -> Size:
         """How far the window lies beyond one that is rounded down: a pixel, for some margins."""
@@ -82,30 +125,20 @@ class Canvas:
         frame = self.frame
         rows, columns = (Axis(side, 0, side) for side in frame.canvas)
         if self.resize == "crop":
-            source = tf.cast(upright_size(image, turn), tf.float64)
-            scale = tf.reduce_max(tf.constant(frame.canvas, tf.float64) / source)
-            resized = tf.floor(source * scale + 1e-6)
-            # Placed so that the window is torchvision's centre crop of the whole resized image.
-            first = tf.round((resized - frame.window) / 2) - frame.corner
-            if self.rounds_down:
-                first = (resized - frame.window) // 2 - [side // 2 for side in frame.margin]
+            resized, first = self._crop(tf.cast(upright_size(image, turn), tf.float64), tf)
             rows, columns = (Axis(resized[i], first[i], frame.canvas[i]) for i in (0, 1))
         return resample(
             image, rows, columns, turn, interpolation=self.interpolation, antialias=self.antialias
         )
 
     def _bordered(self, image: tf.Tensor) -> tf.Tensor:
-        """The whole image, placed so that the window is timm's `crop_mode` "border"."""
-        frame, source = self.frame, tf.cast(tf.shape(image)[:2], tf.float64)
-        size = tf.maximum(tf.round(source / tf.reduce_max(source / frame.canvas)), 1)
-        spare = size - frame.window
-        corner = tf.where(spare < 0, -spare // 2, -tf.round(spare / 2)) + frame.corner
+        size, corner = self._inside_border(tf.cast(tf.shape(image)[:2], tf.float64), tf)
         method = self.interpolation.replace("lanczos", "lanczos3")
         # `resample` needs to know its size in advance.
         resized = tf.image.resize(image, tf.cast(size, tf.int32), method, antialias=self.antialias)
         top, left = tf.unstack(tf.cast(corner, tf.int32))
         above_border = tf.cast(resized, tf.float32) - self.border
-        padded = tf.image.pad_to_bounding_box(above_border, top, left, *frame.canvas)
+        padded = tf.image.pad_to_bounding_box(above_border, top, left, *self.frame.canvas)
         return as_dtype(padded + self.border, image.dtype)
 
 

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from tfpipe.data.source import Source
-from tfpipe.report.page import Gallery, Picture
-from tfpipe.report.pictures import overlay, photo, read_pictures
+from tfpipe.report.page import THUMBNAIL_SIDE, Gallery, Picture
+from tfpipe.report.pictures import marked, overlay, photo, read_pictures
 from tfpipe.store.scores import take
 from tfpipe.tasks.task import Rows, Task
 
@@ -39,6 +39,8 @@ def galleries(
         ]
         if (pixels := found.get(index)) is None:
             return [Picture(None, lines)]
+        if marks := shown.marks(own):
+            pixels = marked(pixels, marks, THUMBNAIL_SIDE)
         maps = shown.overlays(own, source).items()
         return [Picture(photo(pixels), lines), *(Picture(overlay(pixels, m), [t]) for t, m in maps)]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from tfpipe.data import masks
 from tfpipe.data.canvas import Canvas
@@ -23,6 +23,7 @@ from tfpipe.engine.prepared_model import input_for
 from tfpipe.engine.viewer import Viewer, by_size
 from tfpipe.models.preprocessing import normalization
 from tfpipe.report.page import THUMBNAIL_SIDE, Gallery, Picture, thumbnail
+from tfpipe.tasks.figures import Marks
 from tfpipe.views.draws import Draws
 from tfpipe.views.pixel_scale import for_screen
 from tfpipe.views.steps import View
@@ -130,3 +131,22 @@ def overlay(pixels: np.ndarray, classes: np.ndarray) -> str:
     codes = Image.fromarray(classes.astype(np.uint8)).resize(image.size, Image.Resampling.NEAREST)
     colours = Image.fromarray(masks.palette()[np.asarray(codes)])
     return thumbnail(np.asarray(Image.blend(image, colours, 0.75)))
+
+
+def marked(pixels: np.ndarray, marks: Marks, side: int) -> np.ndarray:
+    """RGB with a longer side of `side`: a green ring for a label, and a pink dot for an answer."""
+    shown = for_screen(pixels, like=pixels)
+    image = Image.fromarray(shown[..., :3] if shown.shape[-1] >= 3 else shown[..., 0])
+    size = np.maximum(np.array(image.size) * side // max(image.size), 1)
+    # Pillow draws no smooth edges, so the picture is drawn large.
+    large = image.convert("RGB").resize((4 * size).tolist())
+    pen, radius = ImageDraw.Draw(large), 12 if len(marks.answers) <= 20 else 7
+    answers = (marks.answers.clip(-1, 2) * large.size).tolist()
+    labels = [] if marks.labels is None else (marks.labels.clip(-1, 2) * large.size).tolist()
+    for label, answer in zip(labels, answers, strict=False):
+        pen.line([*label, *answer], "white", 4)
+        pen.circle(label, radius + 7, None, "black", 11)
+        pen.circle(label, radius + 5, None, "lime", 7)
+    for answer in answers:
+        pen.circle(answer, radius - 1, "magenta", "white", 3)
+    return np.asarray(large.reduce(4))

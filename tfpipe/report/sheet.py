@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 _ACROSS = 8
-_LEAST_SIDE = 160
+LEAST_SIDE = 160
 _GAP = 10
 _LINE = 15
 _CHARACTER = 6.5
@@ -25,8 +25,8 @@ def draw_sheet(rows: Sequence[tuple[str, Sequence[Tile]]]) -> bytes:
     """Pictures are never resampled: small ones are enlarged by a whole factor."""
     tiles = [tile for _, row in rows for tile in row]
     height, width = np.max([tile.pixels.shape[:2] for tile in tiles], 0).tolist()
-    zoom = -(-_LEAST_SIDE // max(height, width))
-    cell_width = max(width * zoom, _LEAST_SIDE) + _GAP
+    zoom = -(-LEAST_SIDE // max(height, width))
+    cell_width = max(width * zoom, LEAST_SIDE) + _GAP
 
     def caption(tile: Tile) -> list[str]:
         characters = int((cell_width - _GAP) / _CHARACTER)

@@ -1,7 +1,6 @@
 """One class a pixel. Views are warped back onto the canvas, and masks scored at their own size."""
 
 import functools
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -25,8 +24,8 @@ from tfpipe.tasks.scoring import Scoring, Tensors
 from tfpipe.tasks.statistics import ratio
 from tfpipe.tasks.task import Rows, Task
 from tfpipe.views.geometry import Matrix, Size
+from tfpipe.views.inverses import check_inverses
 from tfpipe.views.policy import Policy
-from tfpipe.views.steps import Custom
 
 _SKETCH_SIDE = 48
 
@@ -101,6 +100,7 @@ class _Presentation(Presentation):
 
 class Segmentation(Task):
     PARTS = _Scoring, _Presentation
+    has_maps = True
     _last_stored: StoredMasks | None = None
 
     def _count_outputs(self, shape: list[int]) -> int:
@@ -118,9 +118,7 @@ class Segmentation(Task):
             raise InputError(
                 "Only crop views see a mask's margin: drop --crop_fraction, or add some."
             )
-        for placed in policy.steps:
-            if isinstance(placed.step, Custom) or _is_flattening(placed.step.arguments):
-                raise InputError(f"Segmentation cannot use {placed.step}: it has no known inverse.")
+        check_inverses(policy, "Segmentation")
 
     @functools.cached_property
     def mask_reader(self) -> MaskReader:
@@ -199,11 +197,3 @@ def _sketch(classes: np.ndarray) -> np.ndarray:
         (2 * np.arange(_SKETCH_SIDE) + 1) * side // (2 * _SKETCH_SIDE) for side in classes.shape
     )
     return classes[np.ix_(*picks)].astype(np.uint8)
-
-
-def _is_flattening(arguments: dict[str, Any]) -> bool:
-    """Whether these are the eight numbers of a `transform` that loses a dimension."""
-    numbers = [value for value in list(arguments.values())[:8] if isinstance(value, float)]
-    return len(numbers) == 8 and math.isclose(
-        np.linalg.det(np.reshape([*numbers, 1], (3, 3))), 0, abs_tol=1e-9
-    )

@@ -11,8 +11,8 @@ import dataclasses
 import functools
 import importlib
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -29,8 +29,20 @@ if TYPE_CHECKING:
     from tfpipe.tasks.pairing import Pairing
     from tfpipe.tasks.presentation import Presentation
     from tfpipe.tasks.scoring import Scoring
+    from tfpipe.views.geometry import Matrix, Size
 
 Rows = dict[str, np.ndarray]  # Columns, each with one row an image.
+
+
+class Trial(NamedTuple):
+    """One model on a few views of a sample. It runs only as far as `outputs` is read."""
+
+    model: str
+    shape: list[int]
+    outputs: Iterator[Any]  # For each image, [views, ...].
+    matrices: list[Matrix]  # From each view's pixels to the first model's canvas.
+    window: Size
+    canvas: Canvas
 
 
 class TaskSpec:
@@ -54,11 +66,18 @@ class TaskSpec:
 
 class Task(TaskSpec, abc.ABC):
     PARTS: ClassVar[tuple[type[Scoring], type[Presentation]]]
+    has_maps: ClassVar[bool] = False  # Whether it answers for each pixel.
+    trial_images: ClassVar[int] = 0  # How many `settle` wants. With none, it is not called.
 
     def __init__(
-        self, options: TaskOptions, output_shape: list[int], own_names: list[str] | None = None
+        self,
+        options: TaskOptions,
+        output_shape: list[int],
+        own_names: list[str] | None = None,
+        input_size: Size = (1, 1),
     ) -> None:
         super().__init__(options, 0, None)
+        self.input_size = input_size
         self.outputs = self._count_outputs(output_shape)
         scoring, presentation = self.PARTS
         self.own_names: OwnNames | None = None
@@ -77,6 +96,20 @@ class Task(TaskSpec, abc.ABC):
 
     def check(self, policy: Policy, canvas: Canvas, *, has_manifest_labels: bool) -> None:
         """Refuses views, preprocessing or data that the task cannot score."""
+
+    def settle(
+        self,
+        trials: Sequence[Trial],
+        sample: Rows,
+        source: Source | None,
+        note: Callable[[str], None],
+    ) -> list[str]:
+        """What each model's outputs are, for `activate`. `sample` has `index`, and any `label`."""
+        raise NotImplementedError
+
+    def can_keep(self, output_shape: list[int]) -> bool:
+        """Whether the cache may hold such an output for each view of each image."""
+        return not self.has_maps and (self.scoring.has_decisions or self.outputs <= 4096)
 
     @abc.abstractmethod
     def read_labels(self, source: Source) -> np.ndarray | None:
@@ -109,11 +142,14 @@ class TaskPart:
 
 
 def make_task(
-    options: TaskOptions, output_shape: list[int], own_names: list[str] | None = None
+    options: TaskOptions,
+    output_shape: list[int],
+    own_names: list[str] | None = None,
+    input_size: Size = (1, 1),
 ) -> Task:
     """`tfpipe/config/tasks.py` has the table of their names."""
     kind = importlib.import_module(f"tfpipe.tasks.{options.name}").TASK
-    return kind(options, output_shape, own_names)
+    return kind(options, output_shape, own_names, input_size)
 
 
 def shared_task(tasks: dict[str, Task]) -> Task:

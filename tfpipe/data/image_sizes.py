@@ -1,0 +1,44 @@
+"""The images' own sizes, which their canvases no longer show."""
+
+import contextlib
+import threading
+
+import numpy as np
+
+from tfpipe.data.pixels import size_of
+from tfpipe.data.source import Source
+from tfpipe.errors import InputError
+
+
+class ImageSizes:
+    """Read from the files' headers when they are first asked for. Threads may share it."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._known = np.zeros((len(source), 2), np.int32)
+        self._reading = threading.Lock()
+
+    def __call__(self, indices: np.ndarray) -> np.ndarray:
+        """[images, 2]: heights and widths."""
+        source = self.source
+        if not source.is_encoded:
+            if None in (size := list(source.image_spec.shape[:2])):
+                raise InputError(
+                    "The data set does not fix its images' size, which this task needs. Set it "
+                    "with tf.ensure_shape, or give files, which may differ in size."
+                )
+            return np.tile(np.array(size, np.int32), (len(indices), 1))
+        if source.file_of(0):
+            self._read(np.sort(indices[self._known[indices, 0] == 0]))
+        else:
+            with self._reading:  # All at once, as some files can only be read from their start.
+                if not self._known.any():
+                    self._read(np.arange(len(source), dtype=np.int32))
+        for index in indices[self._known[indices, 0] == 0]:
+            raise InputError(f"{source.name_of(index)} was changed or removed during the run.")
+        return self._known[indices]
+
+    def _read(self, indices: np.ndarray) -> None:
+        for one in self.source.contents(indices) if len(indices) else ():
+            with contextlib.suppress(ValueError):  # The feed reports an unreadable image.
+                self._known[one.index] = size_of(one.image, ignore_exif=self.source.ignore_exif)

@@ -1,0 +1,156 @@
+"""What a few labelled images show of how a model's points are meant, and of mistakes in that."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy import optimize
+
+from tfpipe.config.points import NO_PAIRS, OF_LABELS, OF_MODELS
+from tfpipe.errors import InputError
+from tfpipe.tasks import statistics
+from tfpipe.tasks.point_outputs import HEAT_MAPS, Reading, is_mirrored, moved
+
+_CLEARLY = 0.5  # Of another's error.
+_GOOD = 0.5  # Of the error of always answering the labels' mean.
+FORMAT_ADVICE = (
+    "Give --point_format with the units (fractions, signed or pixels), the order (xy or yx) and "
+    "the origin (corner, centre or aligned), such as fractions,xy,corner; for heat maps, only the "
+    "origin."
+)
+
+
+def readings(form: Mapping[str, str], *, of_heat_maps: bool) -> list[Reading]:
+    """Those that agree with the answers in `form`, the most usual origin first."""
+    known = {"units": [HEAT_MAPS], "order": ["xy"]} if of_heat_maps else {}
+    choices = (
+        known.get(name) or ([form[name]] if name in form else OF_MODELS[name])
+        for name in Reading._fields
+    )
+    return list(itertools.starmap(Reading, itertools.product(*choices)))
+
+
+def usual_origin(reading: Reading) -> str:
+    """Of labels. With it a model's coordinates only need scaling, as in most training code."""
+    return "corner" if reading.origin == "corner" and reading.units != HEAT_MAPS else "centre"
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """One model on a sample. Arrays are [views, images, points, ...], or broadcast to that."""
+
+    model: str
+    numbers: np.ndarray
+    cells: np.ndarray | None
+    matrices: np.ndarray  # From the views to the canvas.
+    window: np.ndarray  # Width and height.
+    scale: np.ndarray  # With `shift`, from the canvas to the images' own pixels.
+    shift: np.ndarray
+    labels: np.ndarray
+    partners: np.ndarray  # Each point's, in a mirror.
+
+    @property
+    def _mirrored(self) -> np.ndarray:
+        return np.broadcast_to(is_mirrored(self.matrices), self.numbers.shape[:3])
+
+    def _points(self, reading: Reading, origin: str) -> np.ndarray:
+        share, pixels = reading.place(self.numbers, self.cells)
+        on_canvas = moved(share * self.window + pixels, self.matrices)
+        return np.asarray(on_canvas * self.scale + self.shift + (origin == "corner") / 2)
+
+    def _errors(self, reading: Reading, origin: str = "centre") -> np.ndarray:
+        points = self._points(reading, origin)
+        points = np.where(self._mirrored[..., None], points[:, :, self.partners], points)
+        return np.asarray(np.linalg.norm(points - self.labels, axis=-1))
+
+    def least_error(self) -> float:
+        return min(_typical(self._errors(one)) for one in self._readings({}))
+
+    def _readings(self, form: Mapping[str, str]) -> list[Reading]:
+        return readings(form, of_heat_maps=self.cells is not None)
+
+    def _is_clearly_less(self, error: float, other: float) -> bool:
+        """A model that has learnt nothing must not seem to show a mistake."""
+        known = np.ma.masked_invalid(self.labels)
+        spread = np.linalg.norm((known - known.mean(0)).filled(np.nan), axis=-1)
+        # Origins differ by up to half a cell, and are told apart later.
+        cell = np.mean(self.scale) * (1 if self.cells is None else max(self.window / self.cells))
+        return bool(error < min(_CLEARLY * other, _GOOD * _typical(spread)) and other > 2 * cell)
+
+    def check_label_order(self) -> None:
+        swapped = dataclasses.replace(self, labels=self.labels[..., ::-1])
+        if self._is_clearly_less(swapped._worst_view(), self._worst_view()):
+            raise InputError(
+                f"{self.model} fits the labels far better with their x and y exchanged. Give their "
+                "order: --label_points=yx, or xy if they are right as they are."
+            )
+
+    def _worst_view(self) -> float:
+        return min(max(map(_typical, self._errors(one))) for one in self._readings({}))
+
+    def units_and_order(self, form: Mapping[str, str]) -> dict[str, str]:
+        """`form`, with both. Each point is measured to its nearest label, whatever its name."""
+        errors: dict[tuple[str, str], float] = {}
+        for one in self._readings({}):
+            nearest = np.fmin.reduce(self._distances(one), 2)
+            errors[one[:2]] = min(errors.get(one[:2], np.inf), _typical(nearest))
+        allowed = sorted({one[:2] for one in self._readings(form)}, key=errors.__getitem__)
+        best = min(errors, key=errors.__getitem__)
+        if self._is_clearly_less(errors[best], _CLEARLY * errors[allowed[0]]):
+            raise InputError(
+                f"{self.model} misses the labels by {errors[allowed[0]]:.3g} pixels as "
+                f"--point_format={','.join(allowed[0])}, and by {errors[best]:.3g} as "
+                f"{','.join(best)}. Check --point_format and --label_points."
+            )
+        if allowed[1:] and not errors[allowed[0]] < _CLEARLY * errors[allowed[1]]:
+            raise InputError(
+                f"The labels do not show how the points of {self.model} are meant. {FORMAT_ADVICE}"
+            )
+        return {**form, "units": allowed[0][0], "order": allowed[0][1]}
+
+    def _distances(self, reading: Reading) -> np.ndarray:
+        """[views, images, points, labels]."""
+        points = self._points(reading, "centre")[:, :, :, None]
+        return np.asarray(np.linalg.norm(points - self.labels[:, None], axis=-1))
+
+    def better_order(self, form: Mapping[str, str], *, mirrored: bool) -> np.ndarray | None:
+        """Each point's label, if that is clearly another than it is taken for."""
+        distances = self._distances(self._readings(form)[0])[self._mirrored[..., 0] == mirrored]
+        if not len(distances):
+            return None
+        costs = np.ma.median(np.ma.masked_invalid(distances), 0).filled(1e9)
+        points, labels = optimize.linear_sum_assignment(costs)
+        now = self.partners if mirrored else points
+        moves = (labels != now) & (costs[points, now] < 1e9)
+        found, before = (_typical(costs[points, one][moves]) for one in (labels, now))
+        return labels if self._is_clearly_less(found, _CLEARLY * before) else None
+
+    def origins(self, form: Mapping[str, str], label_origin: str | None) -> tuple[Reading, str]:
+        """Of the model and the labels: the usual ones, unless others fit significantly better."""
+        pairs = [
+            (one, origin)
+            for one in self._readings(form)
+            for origin in dict.fromkeys([usual_origin(one), *OF_LABELS["origin"]])
+            if label_origin in (None, origin)
+        ]
+        errors = np.array([self._errors(*pair) for pair in pairs])
+        # A point that a view misses altogether says nothing about half a pixel.
+        limit = 3 * _typical(errors) + np.nanmax(np.ptp(errors, axis=0), initial=0)
+        each = np.where(errors[0] <= limit, errors, 0).sum((1, 3)).round(3)
+        best = int(each.sum(1).argmin())
+        is_better = statistics.compare_means(each[0], each[best])["p_value"] < 0.05
+        return pairs[best if is_better or each[best].sum() < _CLEARLY * each[0].sum() else 0]
+
+
+def as_pairs(partners: Sequence[int] | np.ndarray) -> str | None:
+    """None unless each point's partner has it for its own."""
+    if any(partners[other] != at for at, other in enumerate(partners)):
+        return None
+    return ",".join(f"{at}:{other}" for at, other in enumerate(partners) if at < other) or NO_PAIRS
+
+
+def _typical(errors: np.ndarray) -> float:
+    """The median, since a view may not show some points. Hidden ones are NaN."""
+    known = errors[np.isfinite(errors)]
+    return float(np.median(known)) if len(known) else np.inf
