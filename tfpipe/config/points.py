@@ -1,5 +1,6 @@
 """The text of the options for points: how they are written, and which of them are pairs."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from tfpipe.errors import InputError, suggestion
 
 NO_PAIRS = "none"
+_SCALES = ("image", "box", "pixels")
 # Each option's questions, and the words that answer them.
 OF_LABELS = {
     "units": ("pixels", "fractions", "signed"),
@@ -31,7 +33,16 @@ def answers(flag: str, words: Sequence[str], known: Mapping[str, Sequence[str]])
     return found
 
 
-def checked_pairs(flag: str, given: Any) -> str:
+def checked_scale(given: Any) -> str:
+    if isinstance(given, str) and given.lower() in _SCALES:
+        return given.lower()
+    with contextlib.suppress(InputError):
+        if (pair := checked_pairs(given if isinstance(given, str) else [given])).count(":") == 1:
+            return pair
+    raise InputError(f"--pck_scale is {', '.join(_SCALES)} or a pair such as 0:1, not {given!r}.")
+
+
+def checked_pairs(given: Any) -> str:
     """As `0:1,2:3`, from that, `0-1 2-3`, `[[0, 1], [2, 3]]` or a list of pairs."""
     if not isinstance(given, str):
         try:
@@ -51,7 +62,7 @@ def checked_pairs(flag: str, given: Any) -> str:
         pairs = [[one.strip() for one in part.split(":")] for part in given.split(",")]
     if not pairs or any(len(pair) != 2 or not all(pair) for pair in pairs):
         raise InputError(
-            f"--{flag} takes pairs of names, or of numbers from 0, such as 0:1; not {given!r}."
+            f"--flip_pairs takes pairs of names or numbers from 0, as 0:1,2:3; not {given!r}."
         )
     return ",".join(map(":".join, pairs))
 

@@ -18,9 +18,9 @@ def settle_by_trial(pipeline: Pipeline, probe: Batch, source: Source | None, not
     step, pixels = plain_step(pipeline), {name: probe[name] for name in ("index", "inputs")}
 
     def trial(number: int) -> Trial:
-        """On one view as near the plain image as there is, and one that mirrors."""
+        """On the leading view and one more, which mirrors if any does."""
         model, own = pipeline.models[number], step.groups[number][0]
-        views = tuple(dict.fromkeys([own[leading_place(own)], *filter(may_mirror, own)]))[:2]
+        views = tuple(dict.fromkeys([own[leading_place(own)], *filter(may_mirror, own), *own]))[:2]
 
         def outputs() -> Iterator[tf.Tensor]:
             for at in range(len(probe["index"])):

@@ -64,8 +64,9 @@ class Fit:
         points = np.where(self._mirrored[..., None], points[:, :, self.partners], points)
         return np.asarray(np.linalg.norm(points - self.labels, axis=-1))
 
-    def least_error(self) -> float:
-        return min(_typical(self._errors(one)) for one in self._readings({}))
+    def least_error(self, views: int = 1) -> float:
+        """In the worst of the first views, by the reading that suits them best."""
+        return min(max(map(_typical, self._errors(one)[:views])) for one in self._readings({}))
 
     def _readings(self, form: Mapping[str, str]) -> list[Reading]:
         return readings(form, of_heat_maps=self.cells is not None)
@@ -80,34 +81,33 @@ class Fit:
 
     def check_label_order(self) -> None:
         swapped = dataclasses.replace(self, labels=self.labels[..., ::-1])
-        if self._is_clearly_less(swapped._worst_view(), self._worst_view()):
+        if any(self._is_clearly_less(swapped.least_error(n), self.least_error(n)) for n in (1, 2)):
             raise InputError(
                 f"{self.model} fits the labels far better with their x and y exchanged. Give their "
                 "order: --label_points=yx, or xy if they are right as they are."
             )
 
-    def _worst_view(self) -> float:
-        return min(max(map(_typical, self._errors(one))) for one in self._readings({}))
-
     def units_and_order(self, form: Mapping[str, str]) -> dict[str, str]:
-        """`form`, with both. Each point is measured to its nearest label, whatever its name."""
-        errors: dict[tuple[str, str], float] = {}
-        for one in self._readings({}):
-            nearest = np.fmin.reduce(self._distances(one), 2)
-            errors[one[:2]] = min(errors.get(one[:2], np.inf), _typical(nearest))
-        allowed = sorted({one[:2] for one in self._readings(form)}, key=errors.__getitem__)
-        best = min(errors, key=errors.__getitem__)
-        if self._is_clearly_less(errors[best], _CLEARLY * errors[allowed[0]]):
-            raise InputError(
-                f"{self.model} misses the labels by {errors[allowed[0]]:.3g} pixels as "
-                f"--point_format={','.join(allowed[0])}, and by {errors[best]:.3g} as "
-                f"{','.join(best)}. Check --point_format and --label_points."
+        """`form`, with both. The nearest label serves if the points are in another order."""
+        for measure in (self._errors, lambda one: np.fmin.reduce(self._distances(one), 2)):
+            errors: dict[tuple[str, str], float] = {}
+            for one in self._readings({}):
+                errors[one[:2]] = min(errors.get(one[:2], np.inf), _typical(measure(one)[0]))
+            first, *others = sorted(
+                {one[:2] for one in self._readings(form)}, key=errors.__getitem__
             )
-        if allowed[1:] and not errors[allowed[0]] < _CLEARLY * errors[allowed[1]]:
-            raise InputError(
-                f"The labels do not show how the points of {self.model} are meant. {FORMAT_ADVICE}"
-            )
-        return {**form, "units": allowed[0][0], "order": allowed[0][1]}
+            best = min(errors, key=errors.__getitem__)
+            if self._is_clearly_less(errors[best], _CLEARLY * errors[first]):
+                raise InputError(
+                    f"{self.model} misses the labels by {errors[first]:.3g} pixels as "
+                    f"--point_format={','.join(first)}, and by {errors[best]:.3g} as "
+                    f"{','.join(best)}. Check --point_format and --label_points."
+                )
+            if not others or errors[first] < _CLEARLY * errors[others[0]]:
+                return {**form, "units": first[0], "order": first[1]}
+        raise InputError(
+            f"The labels do not show how the points of {self.model} are meant. {FORMAT_ADVICE}"
+        )
 
     def _distances(self, reading: Reading) -> np.ndarray:
         """[views, images, points, labels]."""
@@ -115,16 +115,18 @@ class Fit:
         return np.asarray(np.linalg.norm(points - self.labels[:, None], axis=-1))
 
     def better_order(self, form: Mapping[str, str], *, mirrored: bool) -> np.ndarray | None:
-        """Each point's label, if that is clearly another than it is taken for."""
-        distances = self._distances(self._readings(form)[0])[self._mirrored[..., 0] == mirrored]
-        if not len(distances):
+        """Each point's label, if for some point that is clearly another than it is taken for."""
+        chosen = self._mirrored[..., 0] == mirrored
+        if not (views := np.flatnonzero(chosen.any(1))).size:
             return None
-        costs = np.ma.median(np.ma.masked_invalid(distances), 0).filled(1e9)
+        distances = self._distances(self._readings(form)[0])[views[0], chosen[views[0]]]
+        known = np.ma.masked_invalid(distances)
+        costs, seen = np.ma.median(known, 0).filled(1e9), known.count(0)[0]
         points, labels = optimize.linear_sum_assignment(costs)
         now = self.partners if mirrored else points
-        moves = (labels != now) & (costs[points, now] < 1e9)
-        found, before = (_typical(costs[points, one][moves]) for one in (labels, now))
-        return labels if self._is_clearly_less(found, _CLEARLY * before) else None
+        moves = (labels != now) & (np.minimum(seen[labels], seen[now]) >= min(5, len(self.labels)))
+        found, before = costs[points, labels][moves], _CLEARLY * costs[points, now][moves]
+        return labels if any(map(self._is_clearly_less, found, before)) else None
 
     def origins(self, form: Mapping[str, str], label_origin: str | None) -> tuple[Reading, str]:
         """Of the model and the labels: the usual ones, unless others fit significantly better."""
