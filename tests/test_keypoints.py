@@ -119,6 +119,7 @@ def test_a_view_does_not_count_for_a_point_outside_it():
         (eyes, lambda p: 4 * p, {}, "outside their images"),
         (eyes, np.array, {"point_format": "fractions"}, "as pixels,xy"),
         (lambda x: 0 * eyes(x) + 0.5, np.array, {}, "labels do not show"),
+        (pooled, lambda p: p - 3, {"views": "identity"}, "its own bias"),
         (eyes, lambda p: None, {"views": "identity"}, "Without labels"),
     ],
 )

@@ -49,7 +49,7 @@ class _Presentation(Presentation):
     def in_words(self, row: Rows) -> tuple[str | None, str]:
         if "label" not in row:
             return None, f"views differ by {row['disagreement'][0]:.1%}"
-        return None, f"{metrics.image_errors(row)[0]:.3g} px off"
+        return None, f"{metrics.image_errors(row)[0]:.3g} px"
 
     def marks(self, row: Rows) -> Marks:
         def shares(name: str) -> np.ndarray:

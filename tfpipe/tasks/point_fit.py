@@ -13,6 +13,7 @@ from tfpipe.tasks import statistics
 from tfpipe.tasks.point_outputs import HEAT_MAPS, Reading, is_mirrored, moved
 
 _CLEARLY = 0.5  # Of another's error.
+_BEYOND_BIAS = 0.7  # Likewise. A model's own bias may favour a wrong origin by less.
 _GOOD = 0.5  # Of the error of always answering the labels' mean.
 FORMAT_ADVICE = (
     "Give --point_format with the units (fractions, signed or pixels), the order (xy or yx) and "
@@ -129,7 +130,7 @@ class Fit:
         return labels if any(map(self._is_clearly_less, found, before)) else None
 
     def origins(self, form: Mapping[str, str], label_origin: str | None) -> tuple[Reading, str]:
-        """Of the model and the labels: the usual ones, unless others fit significantly better."""
+        """Of the model and the labels: the usual ones, unless others fit clearly better."""
         pairs = [
             (one, origin)
             for one in self._readings(form)
@@ -140,9 +141,24 @@ class Fit:
         # A point that a view misses altogether says nothing about half a pixel.
         limit = 3 * _typical(errors) + np.nanmax(np.ptp(errors, axis=0), initial=0)
         each = np.where(errors[0] <= limit, errors, 0).sum((1, 3)).round(3)
-        best = int(each.sum(1).argmin())
-        is_better = statistics.compare_means(each[0], each[best])["p_value"] < 0.05
-        return pairs[best if is_better or each[best].sum() < _CLEARLY * each[0].sum() else 0]
+        totals = each.sum(1)
+
+        def beats(one: int, other: int) -> bool:
+            chance = statistics.compare_means(each[other], each[one])["p_value"]
+            share = totals[one] / (totals[other] + 1e-9)
+            return bool(share < _CLEARLY or (chance < 0.05 and share < 0.95))
+
+        own = min((at for at, pair in enumerate(pairs) if pair[0] == pairs[0][0]), key=totals.item)
+        if not beats(best := int(totals.argmin()), own):
+            return pairs[own if beats(own, 0) else 0]
+        if totals[best] > _BEYOND_BIAS * totals[own]:
+            raise InputError(
+                f"{self.model} fits the labels {1 - totals[best] / totals[own]:.0%} better as "
+                f"--point_format={pairs[best][0].flag} than as {pairs[own][0].flag}, which may be "
+                "its own bias. Give the one that it was trained with: the origin is corner, centre "
+                "or aligned, as in docs/keypoints.md."
+            )
+        return pairs[best]
 
 
 def as_pairs(partners: Sequence[int] | np.ndarray) -> str | None:

@@ -77,6 +77,12 @@ def _mean(values: np.ndarray, samples: Samples) -> np.ndarray:
     return np.asarray(total / np.where(count > 0, count, np.nan))
 
 
+def _no_narrower_than_wilson(bounds: list[float], hits: np.ndarray) -> list[float]:
+    """Student's has no width if all points are hits."""
+    low, high = statistics.share_interval(int(np.nansum(hits)), int(np.isfinite(hits).sum()))
+    return [max(min(bounds[0], low), 0.0), min(max(bounds[1], high), 1.0)]
+
+
 class _Metrics(Metrics):
     headline = compared = "mean_error"
     lower_is_better = True
@@ -101,7 +107,17 @@ class _Metrics(Metrics):
             }
             for at, name in enumerate(self.task.names.tolist())
         ]
-        return {"pck_counts": pck_in_words(self.task), "per_class": per_point}
+        intervals = {
+            name: statistics.interval(terms, rows.get("unit"))
+            for name, terms in self.task.pairing.terms(rows).items()
+        }
+        if bounds := intervals.get("pck"):
+            intervals["pck"] = _no_narrower_than_wilson(bounds, values["pck"])
+        return {
+            "pck_counts": pck_in_words(self.task),
+            "intervals": intervals,
+            "per_class": per_point,
+        }
 
 
 class _Pairing(Pairing):
@@ -118,6 +134,9 @@ class _Pairing(Pairing):
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
         visible = (own[np.isfinite(own)] for own in distances(rows).T)
         return ((len(own), own) for own in visible)
+
+    def class_units(self, rows: Rows) -> Iterator[np.ndarray | None]:
+        return (rows["unit"][own] if "unit" in rows else None for own in is_visible(rows).T)
 
     def errors(self, rows: Rows) -> np.ndarray:
         return image_errors(rows)
