@@ -67,7 +67,7 @@ def point_rows(rows: np.ndarray, count: int, form: Mapping[str, str]) -> np.ndar
         raise InputError("Many labelled points are between -1 and 0. Is it --label_points=signed?")
     is_hidden = (flags <= 0).any(-1) | ~np.isfinite(points).all(-1)
     if units == "signed":
-        points = (points + 1) / 2
+        points = (points + 1) / np.float32(2)
     is_hidden |= (points < (-0.5 if units in (None, "pixels") else 0)).any(-1)
     is_hidden |= (points == 0).all(-1) & ~(flags > 0).any(-1)  # COCO's marker, without its flag.
     return np.where(is_hidden[..., None], np.float32(np.nan), points)
