@@ -72,6 +72,30 @@ def age_model(data, scratch):
     return options
 
 
+def dot_model(data, scratch):
+    """Faces with a red, a green and a blue dot, and a model that is built to find them."""
+    rng, table = np.random.default_rng(0), [["path", "label"]]
+    (scratch / "dots").mkdir(exist_ok=True)
+    for at, path in enumerate(sorted((data / "faces/images").glob("test_*"))):
+        face = np.asarray(Image.open(path).convert("L"))[..., None] / 2
+        points = np.array([[60, 70], [140, 70], [100, 130]]) + rng.uniform(-15, 15, (3, 2))
+        y, x = (axis[..., None] for axis in np.mgrid[: face.shape[0], : face.shape[1]])
+        dots = 127 * np.exp(-((x - points[:, 0]) ** 2 + (y - points[:, 1]) ** 2) / 72)
+        Image.fromarray(np.rint(face + dots).astype(np.uint8)).save(scratch / f"dots/{at}.png")
+        table.append([f"{at}.png", " ".join(map(str, points.round(2).ravel()))])
+    with open(labels := scratch / "dots/test.csv", "w") as file:
+        csv.writer(file).writerows(table)
+    model = keras.Sequential([keras.Input((64, 64, 3)), layers.Conv2D(3, 1, use_bias=False)])
+    model.set_weights([(np.eye(3) - 1 / 3)[None, None]])
+    model.save(scratch / "dots.keras")
+    options = {"model": scratch / "dots.keras", "task": "keypoints", "flip_pairs": "none"}
+    error = scored(options, labels, scratch)["mean_error"]
+    print(f"dots on faces, mean error: {error:.3f} pixels")
+    if error > 0.2:
+        sys.exit("The model is exact, so that is too much.")
+    return options, labels
+
+
 def street_model(data, scratch):
     def masks(rows):
         return np.array([Image.open(data / "streets" / row["label"]) for row in rows])
@@ -125,6 +149,9 @@ def cases(data, scratch):
     yield "regression, two sizes", "evaluate", {**age, "views": "identity, size(80)"}, tables
     sets = [repeated(faces, n, scratch, lambda row: row["gender"].strip("1")) for n in (400, 4000)]
     yield "multi-label, flip", "evaluate", {**age, "task": "multilabel"}, sets
+    finder, dots = dot_model(data, scratch)
+    tables = [repeated(dots, count, scratch) for count in (400, 4000)]
+    yield "keypoints, flip", "evaluate", finder, tables
     streets = data / "streets/test.csv"
     tables = [
         repeated(streets, n, scratch, lambda r: streets.parent / r["label"]) for n in (80, 800)

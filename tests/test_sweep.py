@@ -10,7 +10,6 @@ from sklearn.metrics import log_loss
 import tfpipe
 from tests.test_watch import drifted, probabilities
 from tfpipe.cli.main import execute
-from tfpipe.config.ranking import METRICS
 from tfpipe.config.tasks import TASKS
 from tfpipe.store.image_scores import read_scores
 
@@ -35,7 +34,7 @@ def test_a_sweep_ranks_by_the_metric_and_pays_only_for_a_new_checkpoint(pets):
     against = results.models[-1]["against_best"]
     assert against["metric"] == "nll"
     assert against["gain"] == pytest.approx(losses[ranked[0]] - losses[ranked[-1]], rel=1e-3)
-    assert set(results.metrics) <= set(METRICS[TASKS[results.task]])
+    assert set(results.metrics) <= set(TASKS[results.task].METRICS)
 
 
 def test_an_unreadable_file_is_named_and_is_no_clean_exit(pets, capsys):

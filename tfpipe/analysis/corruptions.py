@@ -34,7 +34,7 @@ def summarize(plan: Plan, saved: SavedProgress) -> dict[str, Any]:
     best = ranked[0]
 
     def paired(rows: Rows, reference: Rows) -> dict[str, Any]:
-        found = differences._paired(task, [reference, rows], ranking.metric)[ranking.metric]
+        found = differences.of_rows(task, [reference, rows], ranking.metric)[ranking.metric]
         return {
             k: v for k, v in found.items() if k not in ("baseline", "candidate", "lower_is_better")
         }

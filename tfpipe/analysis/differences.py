@@ -22,7 +22,7 @@ Difference = dict[str, Any]
 
 def of_metrics(paired: PairedRuns) -> dict[str, Difference]:
     """Those that the rows of both runs give."""
-    return _paired(paired.task, paired.rows)
+    return of_rows(paired.task, paired.rows)
 
 
 def of_whole_runs(paired: PairedRuns) -> dict[str, Difference]:
@@ -65,7 +65,7 @@ def of_groups(paired: PairedRuns, metric: str, *, is_paired: bool) -> dict[str, 
                 members[value].append(row)
             for value, which in members.items():
                 rows = [taken(one, np.array(which)) for one in paired.rows]
-                entries[value] = len(which), _paired(task, rows, metric)[metric]
+                entries[value] = len(which), of_rows(task, rows, metric)[metric]
         elif paired.is_whole and before and after:
             for value, old in before.items():
                 if value in after and after[value]["examples"] == old["examples"]:
@@ -114,7 +114,7 @@ def of_images(paired: PairedRuns) -> Changes:
     return Changes(counts, order, first[order])
 
 
-def _paired(task: TaskSpec, rows: Sequence[Rows], only: str = "") -> dict[str, Difference]:
+def of_rows(task: TaskSpec, rows: Sequence[Rows], only: str = "") -> dict[str, Difference]:
     """A mean over the images has an interval in closed form. The others need the bootstrap."""
     old_terms, new_terms = map(task.pairing.terms, rows)
     count, units = len(next(iter(rows[0].values()))), rows[0].get("unit")

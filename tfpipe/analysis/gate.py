@@ -5,10 +5,9 @@ from typing import Any
 
 from tfpipe.analysis.differences import LEAST_IMAGES, Difference, gain
 from tfpipe.config.comparison import GateOptions
+from tfpipe.config.ranking import UNBOUNDED
 from tfpipe.errors import InputError
 from tfpipe.tasks.units import Z
-
-_UNBOUNDED = ("nll", "mae", "rmse", "r2", "mean_size")
 
 
 def judge(
@@ -18,7 +17,7 @@ def judge(
     if options.max_drop is None:
         return None
     metric = summary["metric"]
-    if options.max_drop >= 1 and metric not in _UNBOUNDED:
+    if options.max_drop >= 1 and metric not in UNBOUNDED:
         share = options.max_drop / 100
         raise InputError(
             f"A drop in {metric} is a fraction. For points, give --max_drop={share:g}."

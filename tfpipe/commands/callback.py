@@ -9,7 +9,6 @@ from typing import Any
 
 import keras
 
-from tfpipe.config.ranking import METRICS
 from tfpipe.config.watching import CallbackOptions
 from tfpipe.data.feed import Batch
 from tfpipe.engine.plan import make_plan
@@ -44,7 +43,7 @@ class EvaluationCallback(keras.callbacks.Callback):
         self._reporter = Reporter(quiet=self._options.output.quiet)
         self._events = Events(path) if (path := self._options.tensorboard.tensorboard_dir) else None
         self._prepared_for = None
-        self._names = list(METRICS.get(type(self._options.task), ()))
+        self._names = list(self._options.task.METRICS)
 
     def on_train_begin(self, logs: Any = None) -> None:
         for other in self._earlier_callbacks():

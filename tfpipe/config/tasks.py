@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from tfpipe.config import mask_values
+from tfpipe.config import mask_values, points
 from tfpipe.config.layers import by_content
 from tfpipe.config.options import Option, Options, option
 from tfpipe.errors import InputError
@@ -24,6 +24,10 @@ class TaskOptions(Options):
     # Other layers' options that the task cannot honour.
     REFUSES: ClassVar[tuple[str, ...]] = ("adaptive", "mask_dir")
     CAN_BE_ANALYSED: ClassVar[bool] = False
+    # The names of its metrics; of those, the errors; and those that are not shares of 1.
+    METRICS: ClassVar[tuple[str, ...]] = ()
+    LOWER_IS_BETTER: ClassVar[tuple[str, ...]] = ()
+    UNBOUNDED: ClassVar[tuple[str, ...]] = ()
 
     class_names: Any = by_content(
         None, "path", "The class names in the order of the model's outputs: one a line, or as JSON."
@@ -95,6 +99,13 @@ class _NumberedLabelOptions(ProbabilityOptions):
 class ClassificationOptions(_NumberedLabelOptions):
     REFUSES = ("mask_dir",)
     CAN_BE_ANALYSED = True
+    METRICS = (
+        *("top1", "top5", "balanced_accuracy", "macro_f1", "kappa", "mcc"),
+        *("nll", "brier", "ece", "auc", "quadratic_kappa", "coverage", "mean_size"),
+        *("sensitivity", "specificity", "precision", "average_precision"),
+    )
+    LOWER_IS_BETTER = ("nll", "brier", "ece", "mean_size")
+    UNBOUNDED = ("nll", "mean_size")
 
     restrict_classes: bool = option(False, "bool", "Mask the outputs that the data lacks.")
     ordered_classes: bool = option(False, "bool", "Add quadratic kappa, for graded classes.")
@@ -117,6 +128,7 @@ class ClassificationOptions(_NumberedLabelOptions):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MultilabelOptions(_NumberedLabelOptions):
     CAN_BE_ANALYSED = True
+    METRICS = ("mean_average_precision", "micro_f1", "macro_f1", "exact_match", "auc")
 
     label_format: str = option(
         "auto",
@@ -137,6 +149,9 @@ class RegressionOptions(TaskOptions):
     MERGES = ("mean", "max", "median")
     REFUSES = ("adaptive", "outputs", "mask_dir")
     CAN_BE_ANALYSED = True
+    METRICS = ("mae", "rmse", "r2", "within_tolerance")
+    LOWER_IS_BETTER = ("mae", "rmse")
+    UNBOUNDED = ("mae", "rmse", "r2")
 
     tolerance: float = option(5.0, "float", "Regression: the error that still counts.", least=0)
 
@@ -144,6 +159,7 @@ class RegressionOptions(TaskOptions):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SegmentationOptions(ProbabilityOptions):
     REFUSES = ("adaptive", "save_outputs", "pool_units")
+    METRICS = ("mean_iou", "mean_dice", "pixel_accuracy")
 
     void_label: int | None = option(
         None, "int", "Segmentation: the mask value not to score. Default: 255, unless two classes."
@@ -168,9 +184,52 @@ class SegmentationOptions(ProbabilityOptions):
             object.__setattr__(self, "mask_values", mask_values.checked(self.mask_values))
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class KeypointsOptions(TaskOptions):
+    MERGES = ("mean", "median")
+    REFUSES = ("adaptive", "outputs", "save_outputs", "mask_dir", "pool_units")
+    METRICS = ("mean_error", "pck", "normalised_error")
+    LOWER_IS_BETTER = UNBOUNDED = ("mean_error", "normalised_error")
+
+    flip_pairs: Any = option(
+        None,
+        "text",
+        "Keypoints: those that trade places in a mirror, by name or from 0, as 0:1,2:3; or none.",
+    )
+    point_format: tuple[str, ...] = option(
+        (),
+        "texts",
+        "Keypoints: what the model's numbers mean, such as fractions,xy,corner. Default: what the "
+        "labels show.",
+    )
+    label_points: tuple[str, ...] = option(
+        (),
+        "texts",
+        "Keypoints: what the labels mean: pixels, fractions or signed; xy or yx; corner or centre.",
+    )
+    pck_threshold: float = option(
+        0.05, "float", "Keypoints: the error that still counts, in units of --pck_scale.", least=0
+    )
+    pck_scale: Any = option(
+        "image",
+        "text",
+        "Keypoints: the length that errors are divided by: image (its longer side), box (around "
+        "its points), pixels (none), or a pair of points such as 0:1.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        points.answers("point_format", self.point_format, points.OF_MODELS)
+        points.answers("label_points", self.label_points, points.OF_LABELS)
+        object.__setattr__(self, "pck_scale", points.checked_scale(self.pck_scale))
+        if self.flip_pairs is not None:
+            object.__setattr__(self, "flip_pairs", points.checked_pairs(self.flip_pairs))
+
+
 TASKS: dict[str, type[TaskOptions]] = {
     "classification": ClassificationOptions,
     "multilabel": MultilabelOptions,
     "regression": RegressionOptions,
     "segmentation": SegmentationOptions,
+    "keypoints": KeypointsOptions,
 }

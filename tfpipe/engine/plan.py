@@ -81,7 +81,7 @@ class Pipeline:
     @property
     def has_maps(self) -> bool:
         """Whether the models answer for each pixel."""
-        return math.prod(self.models[0].runtime.output_shape) > self.task.outputs
+        return self.task.has_maps
 
     @property
     def map_values(self) -> int:
@@ -221,7 +221,12 @@ def make_pipeline(
     ]
     task = shared_task(
         {
-            m.name: make_task(asked, m.runtime.output_shape, m.runtime.model.class_names)
+            m.name: make_task(
+                asked,
+                m.runtime.output_shape,
+                m.runtime.model.class_names,
+                m.canvas.input_size,
+            )
             for m in models
         }
     )

@@ -139,6 +139,6 @@ class Recall:
 def _can_be_kept(plan: Plan) -> bool:
     """A map for each view of each image would fill any disk."""
     pipeline = plan.pipeline
-    is_small = pipeline.task.scoring.has_decisions or pipeline.task.outputs <= 4096
+    is_small = all(pipeline.task.can_keep(model.runtime.output_shape) for model in pipeline.models)
     is_opaque = all(model.runtime.is_opaque() for model in pipeline.models)
-    return is_small and not (is_opaque or pipeline.has_maps or plan.source.is_stream)
+    return is_small and not (is_opaque or plan.source.is_stream)

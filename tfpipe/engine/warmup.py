@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfpipe.config.layers import RunOptions
 from tfpipe.data.feed import Batch
 from tfpipe.data.host_views import Input
+from tfpipe.data.source import Source
 from tfpipe.engine.devices import MOST_VALUES, Devices, failure_kind, is_out_of_memory
 from tfpipe.engine.fast_path import FastPath
 from tfpipe.engine.map_scorer import MOST_MAP_VALUES
@@ -17,6 +18,7 @@ from tfpipe.engine.plan import Pipeline, Plan
 from tfpipe.engine.precision import least_probe_count, probe_count
 from tfpipe.engine.recall import Recall
 from tfpipe.engine.step import Step, plain_step
+from tfpipe.engine.trials import settle_by_trial
 from tfpipe.engine.ways import Scorers
 from tfpipe.errors import InputError, brief
 from tfpipe.models.endings import AFTER_A_SOFTMAX
@@ -63,7 +65,7 @@ def warm_up(
     size, jit = _batch_size(plan, options, devices, note), True
     while True:
         try:
-            settle_outputs(pipeline, probe, note)
+            settle_outputs(pipeline, trial_sample(plan, probe), note, plan.source)
             path = FastPath(Scorers(recall, options, devices, size, jit), probe, note)
             scorer, precision, drift, names = path.choose(agreed)
             runtime = ", ".join(dict.fromkeys(names))
@@ -135,6 +137,12 @@ def probe_of(plan: Plan, inputs: Sequence[Input] = (), count: int = 4) -> Batch:
     raise InputError("The data has no images.")
 
 
+def trial_sample(plan: Plan, probe: Batch) -> Batch:
+    """The probe, unless the task wants more images to settle the outputs on."""
+    count = plan.pipeline.task.trial_images if plan.pipeline.is_labelled else 0
+    return probe_of(plan, count=count) if count else probe
+
+
 def _check_pixel_scale(pipeline: Pipeline, pixels: np.ndarray) -> None:
     divides = any(m.normalization.divides and not m.canvas.bit_depth for m in pipeline.models)
     if divides and pixel_scale.is_normalised(pixels):
@@ -171,8 +179,12 @@ def first_outputs(step: Step) -> Callable[[Batch], list[list[np.ndarray]]]:
     return outputs
 
 
-def settle_outputs(pipeline: Pipeline, probe: Batch, note: Note = lambda text: None) -> None:
+def settle_outputs(
+    pipeline: Pipeline, probe: Batch, note: Note = lambda text: None, source: Source | None = None
+) -> None:
     """Tells logits from probabilities by their values, where nothing else has shown it."""
+    if pipeline.task.trial_images:
+        return settle_by_trial(pipeline, probe, source, note)
     models, scoring = pipeline.models, pipeline.task.scoring
     if not scoring.has_probabilities or all(model.are_outputs_evident for model in models):
         return

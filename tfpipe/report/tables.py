@@ -53,7 +53,7 @@ def unreadable_models(summary: dict[str, Any]) -> list[str]:
 def classes(summary: dict[str, Any], *, is_brief: bool = False) -> Table | None:
     if not (entries := summary.get("per_class")):
         return None
-    score = next(name for name in _CLASS_SCORES if name in entries[0])
+    score = next((name for name in _CLASS_SCORES if name in entries[0]), list(entries[0])[-1])
     ranked = sorted(entries, key=lambda entry: (entry.get("examples") == 0, entry[score] or 0))
     shown = [name for name in entries[0] if not (is_brief and name in _COUNTS)]
     rows = [[str(entry["class"]), *(_cell(entry[name]) for name in shown[1:])] for entry in ranked]

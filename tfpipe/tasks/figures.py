@@ -55,4 +55,12 @@ class Confusions:
     names: np.ndarray
 
 
+@dataclasses.dataclass(frozen=True)
+class Marks:
+    """Points to draw on a picture, [points, 2], as shares of its width and height."""
+
+    answers: np.ndarray
+    labels: np.ndarray | None = None
+
+
 Figure = Curves | Histogram | Counts | Confusions

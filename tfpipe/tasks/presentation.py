@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from tfpipe.data.source import Source
-from tfpipe.tasks.figures import Counts, Figure, Histogram
+from tfpipe.tasks.figures import Counts, Figure, Histogram, Marks
 from tfpipe.tasks.scoring import Tensors
 from tfpipe.tasks.task import Rows, TaskPart
 
@@ -42,7 +42,7 @@ class Presentation(TaskPart, abc.ABC):
         raise NotImplementedError
 
     def served(self, scores: Tensors) -> Tensors:
-        """More tensors for an exported model to return."""
+        """More tensors for an exported model to return. `scores` has the images' `size`."""
         return {}
 
     def caption(self, merged: np.ndarray) -> str:
@@ -65,6 +65,14 @@ class Presentation(TaskPart, abc.ABC):
     def overlays(self, row: Rows, source: Source) -> dict[str, np.ndarray]:
         """Maps of classes to draw over one image, by their captions."""
         return {}
+
+    def marks(self, row: Rows) -> Marks | None:
+        """To draw on one image."""
+        return None
+
+    def marks_in_view(self, merged: np.ndarray) -> Marks | None:
+        """To draw on one view of one image, from what `caption` gets."""
+        return None
 
     def errors(self, rows: Rows, baseline: Rows | None) -> list[Figure]:
         return []

@@ -93,6 +93,7 @@ class Scoring(TaskPart, abc.ABC):
     def on_host(self, scores: Rows, shared: Rows, source: Source, *, with_file: bool) -> Rows:
         """What static shapes cannot do. `shared` has the images' `index`, and any `label`.
 
+        For an image that is in no source, it also has its `size`.
         `with_file` asks for a column `file`, with the bytes of each image's own result file.
         """
         return scores

@@ -50,7 +50,7 @@ class CheckpointScorer:
         with true_float32():
             if self._held_for != _preprocessing(pipeline):
                 self._hold(plan_for(self._options, pipeline, self._source))
-            settle_outputs(pipeline, self._probe, self._note)
+            settle_outputs(pipeline, self._probe, self._note, self._source)
             if not (self._scorer and self._reload(pipeline)):
                 self._compile(pipeline)
             batches = self.split.batches(self._scorer.batch_size)
@@ -63,7 +63,7 @@ class CheckpointScorer:
     def _hold(self, plan: Plan) -> None:
         split = Split("data", plan)
         split.hold(open_cache(self._options.run, self._note), self._reporter)
-        self._probe = probe_of(plan, count=probe_count(plan))
+        self._probe = probe_of(plan, count=plan.pipeline.task.trial_images or probe_count(plan))
         self.split, self._held_for, self._scorer = split, _preprocessing(plan.pipeline), None
 
     def _compile(self, pipeline: Pipeline) -> None:

@@ -47,7 +47,8 @@ class History:
         folder.has_work(_FILES)
         earlier = None if folder.overwrite else folder.finished()
         if earlier:
-            task = make_task(options.task, earlier["output_shape"])
+            size = earlier["preprocessing"]["input_size"]
+            task = make_task(options.task, earlier["output_shape"], None, size)
             if earlier["data_digest"] != data_digest(source, task):
                 raise InputError(
                     f"{folder.path} holds a table for other labels. Choose another --output_dir, "

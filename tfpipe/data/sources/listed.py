@@ -32,7 +32,8 @@ def open_source(request: Request) -> FileSource:
     labels = labels.numpy() if hasattr(labels, "numpy") else labels
     if len(labels) != len(paths):
         raise InputError(f"There are {len(paths)} paths, but {len(labels)} labels.")
-    if np.ndim(next(iter(labels))) > 1:
+    shape = np.shape(next(iter(labels)))
+    if len(shape) > 2 or (len(shape) == 2 and shape[1] > 3):  # Rows of two or three are points.
         raise InputError("Beside paths, a label is a name, a number, a list or a mask's path.")
     header = Header(_LIST, "", ["path", "label"], 0, 0)
     return source_of_rows(request, header, zip(paths, labels, strict=True), as_cell)
