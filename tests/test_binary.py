@@ -161,3 +161,13 @@ def test_a_multi_label_suspect_names_the_label_in_doubt():
 def test_a_list_cut_short_says_so(capsys, most):
     terminal.show_table(Table(["name"], [["row"]] * 7), most)
     assert ("the first 3 of 7" in capsys.readouterr().out) == (most == 3)
+
+
+def test_many_images_of_two_positive_units_give_auc_no_interval():
+    task, units = task_of(1), np.arange(1000) // 10
+    rows = scored(task, guesses(1000)[0], units < 2)
+    assert task.metrics.auc_interval(rows)
+    rows["unit"] = units
+    assert task.metrics.auc_interval(rows) is None
+    assert "auc" not in task.metrics.compare(rows, rows)
+    assert "average_precision" in task.pairing.too_sparse(rows)

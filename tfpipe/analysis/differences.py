@@ -120,7 +120,7 @@ def of_rows(task: TaskSpec, rows: Sequence[Rows], only: str = "") -> dict[str, D
     count, units = len(next(iter(rows[0].values()))), rows[0].get("unit")
     independent = count if units is None else len(np.unique(units))
     is_resampled = only not in old_terms and independent >= LEAST_IMAGES
-    sparse = task.pairing.too_sparse(task.pairing.once_a_unit(rows[0])) if is_resampled else ()
+    sparse = task.pairing.too_sparse(rows[0]) if is_resampled else ()
     samples = Resamples(count, units) if is_resampled else Samples(count)
     old, new = (task.metrics.of_samples(own, samples) for own in rows)
     old |= {name: np.full(1, np.nan) for name in task.pairing.undefined(rows[0]) if name in old}

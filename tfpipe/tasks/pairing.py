@@ -67,14 +67,6 @@ class Pairing(TaskPart, abc.ABC):
         """Metrics with too few positives for an interval that keeps its word."""
         return ()
 
-    def once_a_unit(self, rows: Rows) -> Rows:
-        """Without the images that repeat a label of their unit, for `too_sparse` to count."""
-        if "unit" not in rows or self.label not in rows:
-            return rows
-        keys = np.column_stack([rows["unit"], rows[self.label].reshape(len(rows["unit"]), -1)])
-        first = np.unique(keys, axis=0, return_index=True)[1]
-        return {name: column[first] for name, column in rows.items()}
-
     def same_classes(self, rows: Rows, others: Rows) -> list[tuple[int, int]]:
         """The pairs of classes that the same images have as labels, the surest first."""
         if self.label not in rows.keys() & others.keys():

@@ -61,3 +61,8 @@ def shared(units: np.ndarray | None) -> Units | None:
     """None unless some images share a unit."""
     found = None if units is None else Units(units)
     return found if found and len(found) < len(found.codes) else None
+
+
+def count_among(among: np.ndarray, units: np.ndarray | None) -> int:
+    """How many independent images, or units, a mask holds."""
+    return int(np.count_nonzero(among)) if units is None else len(np.unique(units[among]))

@@ -11,6 +11,7 @@ from tfpipe.tasks import statistics
 from tfpipe.tasks.metrics import Metrics
 from tfpipe.tasks.pairing import LEAST_POSITIVES
 from tfpipe.tasks.task import Rows
+from tfpipe.tasks.units import count_among
 
 Terms = np.ndarray | None  # One an image, whose mean is a metric. None if that is not defined.
 
@@ -26,8 +27,11 @@ class MetricsWithAuc(Metrics):
         return (of_known(_delong_terms, *ranking) for ranking in self.rankings(rows))
 
     def testable_auc_terms(self, rows: Rows) -> Terms:
-        """None also if the images are too few for an interval that keeps its word."""
-        rarer = [min(np.sum(label > 0), np.sum(label == 0)) for label, _ in self.rankings(rows)]
+        """None also if the images, or units, are too few for an interval that keeps its word."""
+        rarer = [
+            min(count_among(side, rows.get("unit")) for side in (label > 0, label == 0))
+            for label, _ in self.rankings(rows)
+        ]
         return None if are_sparse(np.array(rarer)) else mean_terms(self.class_auc_terms(rows))
 
     def auc_interval(self, rows: Rows) -> list[float] | None:

@@ -12,6 +12,7 @@ from tfpipe.tasks.pairing import LEAST_POSITIVES, Cells, Pairing
 from tfpipe.tasks.samples import Samples
 from tfpipe.tasks.statistics import average_precision_terms, ratio
 from tfpipe.tasks.task import Rows
+from tfpipe.tasks.units import count_among
 
 CALIBRATION_BINS = 15
 # `auc` needs every probability of every image. Beyond this, only --probabilities keeps them.
@@ -182,8 +183,8 @@ class _Pairing(Pairing):
 
     def too_sparse(self, rows: Rows) -> tuple[str, ...]:
         """`auc` is never resampled: it has `terms` where the images are enough."""
-        is_sparse = np.bincount(rows["label"], minlength=2).min() < LEAST_POSITIVES
-        return ("auc", *_OF_TWO_CLASSES) if is_sparse else ("auc",)
+        rarer = min(count_among(rows["label"] == at, rows.get("unit")) for at in (0, 1))
+        return ("auc", *_OF_TWO_CLASSES) if rarer < LEAST_POSITIVES else ("auc",)
 
     def same_classes(self, rows: Rows, others: Rows) -> list[tuple[int, int]]:
         if "label" not in rows.keys() & others.keys():

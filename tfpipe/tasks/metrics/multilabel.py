@@ -18,6 +18,7 @@ from tfpipe.tasks.pairing import Cells, Pairing
 from tfpipe.tasks.samples import Samples
 from tfpipe.tasks.statistics import average_precision_terms, ratio, ratio_shares
 from tfpipe.tasks.task import Rows
+from tfpipe.tasks.units import count_among
 
 
 class _Metrics(MetricsWithAuc):
@@ -97,8 +98,8 @@ class _Pairing(Pairing):
 
     def too_sparse(self, rows: Rows) -> tuple[str, ...]:
         """`auc` is never resampled: it has `terms` where the images are enough."""
-        is_sparse = are_sparse(np.count_nonzero(rows["label"] > 0, 0))
-        return ("auc", "mean_average_precision") if is_sparse else ("auc",)
+        counts = np.array([count_among(has, rows.get("unit")) for has in rows["label"].T > 0])
+        return ("auc", "mean_average_precision") if are_sparse(counts) else ("auc",)
 
     def errors(self, rows: Rows) -> np.ndarray:
         return wrong_labels(rows)
