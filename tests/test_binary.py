@@ -6,6 +6,7 @@ from scipy import special, stats
 from sklearn import metrics as reference
 
 from tests.test_thresholds import scored, task_of
+from tfpipe.analysis import differences
 from tfpipe.report import tables, terminal, verdict
 from tfpipe.report.page import Table
 from tfpipe.tasks.curves import rank_curves
@@ -171,3 +172,12 @@ def test_many_images_of_two_positive_units_give_auc_no_interval():
     assert task.metrics.auc_interval(rows) is None
     assert "auc" not in task.metrics.compare(rows, rows)
     assert "average_precision" in task.pairing.too_sparse(rows)
+
+
+def test_twelve_positives_cannot_prove_that_sensitivity_held():
+    task, label = task_of(1), (np.arange(5000) < 12).astype(int)
+    rows = scored(task, np.eye(2)[label], label)
+    found = differences.of_rows(task, [rows, rows])
+    reach = stats.norm.ppf(0.975) * 2**0.5  # Bonett and Price's, with no changed answer.
+    assert found["sensitivity"]["interval"] == pytest.approx([-reach / 14, reach / 14])
+    assert found["specificity"]["interval"] == pytest.approx([-reach / 4990, reach / 4990])

@@ -119,7 +119,8 @@ def of_rows(task: TaskSpec, rows: Sequence[Rows], only: str = "") -> dict[str, D
     old_terms, new_terms = map(task.pairing.terms, rows)
     count, units = len(next(iter(rows[0].values()))), rows[0].get("unit")
     independent = count if units is None else len(np.unique(units))
-    is_resampled = only not in old_terms and independent >= LEAST_IMAGES
+    subsets = task.pairing.subsets(rows[0])
+    is_resampled = only not in old_terms | subsets and independent >= LEAST_IMAGES
     sparse = task.pairing.too_sparse(rows[0]) if is_resampled else ()
     samples = Resamples(count, units) if is_resampled else Samples(count)
     old, new = (task.metrics.of_samples(own, samples) for own in rows)
@@ -132,6 +133,9 @@ def of_rows(task: TaskSpec, rows: Sequence[Rows], only: str = "") -> dict[str, D
                 continue
         if name in old_terms:
             found[name] = _of_terms(name, old_terms[name], new_terms[name], units)
+        elif (among := subsets.get(name)) is not None:
+            before, after = (task.metrics.per_image_score(own)[among] for own in rows)
+            found[name] = _of_terms(name, before, after, None if units is None else units[among])
         elif is_resampled and name not in sparse:
             interval = statistics.percentile_interval((new[name] - old[name])[1:], units)
             found[name] |= {"interval": interval, "method": "bootstrap"}

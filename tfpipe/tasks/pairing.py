@@ -35,6 +35,10 @@ class Pairing(TaskPart, abc.ABC):
     def terms(self, rows: Rows) -> Rows:
         """For each metric that is a mean over the images, its terms. Hits are booleans."""
 
+    def subsets(self, rows: Rows) -> Rows:
+        """For each metric that is the mean per-image score of some labels' images, their mask."""
+        return {}
+
     @abc.abstractmethod
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
         """For each class, how many images have it, and the terms of its `class_metric`."""

@@ -167,6 +167,10 @@ class _Pairing(Pairing):
             stored["auc"] = auc
         return {"top1": self.task.metrics.per_image_score(rows), **stored}
 
+    def subsets(self, rows: Rows) -> Rows:
+        shares = _among(rows) if self.task.outputs == 2 else {}
+        return {name: own for name, own in shares.items() if name != "precision" and own.any()}
+
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
         hits = self.task.metrics.per_image_score(rows)[np.argsort(rows["label"], kind="stable")]
         ends = np.bincount(rows["label"], minlength=self.task.outputs).cumsum()
