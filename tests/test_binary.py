@@ -181,3 +181,10 @@ def test_twelve_positives_cannot_prove_that_sensitivity_held():
     reach = stats.norm.ppf(0.975) * 2**0.5  # Bonett and Price's, with no changed answer.
     assert found["sensitivity"]["interval"] == pytest.approx([-reach / 14, reach / 14])
     assert found["specificity"]["interval"] == pytest.approx([-reach / 4990, reach / 4990])
+
+
+def test_calibration_ignores_the_threshold_in_rows_without_odds():
+    task = task_of(1, threshold=0.2)
+    rows = scored(task, *guesses(300))
+    fewer = {name: rows[name] for name in ("label", "prediction", "confidence")}
+    assert task.metrics(fewer)["ece"] == pytest.approx(task.metrics(rows)["ece"])

@@ -44,7 +44,7 @@ class _Metrics(MetricsWithAuc):
         top1 = right.sum(1) / total
         by_chance = np.vecdot(actual, predicted) / total**2
         spreads = np.prod([1 - np.vecdot(one, one) / total**2 for one in (actual, predicted)], 0)
-        _, hits, confidence = calibration(rows, samples)
+        _, hits, confidence = calibration(self._with_sign(rows), samples)
 
         def means(*names: str) -> Rows:
             return {name: samples.mean(rows[name]) for name in names if name in rows}
@@ -113,6 +113,13 @@ class _Metrics(MetricsWithAuc):
         elif "probability" in rows:
             for at in np.unique(rows["label"]):
                 yield rows["label"] == at, rows["probability"][:, at]
+
+    def _with_sign(self, rows: Rows) -> Rows:
+        """`compare` drops `odds` beside a run of release 0.1.0. Calibration needs their sign."""
+        if self.task.outputs != 2 or "odds" in rows:
+            return rows
+        lead = rows["confidence"] - 0.5
+        return rows | {"odds": np.where(rows["prediction"] == 1, lead, -lead)}
 
     def _against_commonest(self, rows: Rows, commonest: int) -> dict[str, Any]:
         always = rows["label"] == commonest
