@@ -188,3 +188,9 @@ def test_calibration_ignores_the_threshold_in_rows_without_odds():
     rows = scored(task, *guesses(300))
     fewer = {name: rows[name] for name in ("label", "prediction", "confidence")}
     assert task.metrics(fewer)["ece"] == pytest.approx(task.metrics(rows)["ece"])
+
+
+def test_a_perfect_ranking_under_a_poor_threshold_is_not_blamed_on_the_input():
+    task, yes = task_of(1), np.linspace(0.01, 0.4, 100)
+    summary = summary_of(task, scored(task, np.stack([1 - yes, yes], 1), yes > 0.3))
+    assert [one[:16] for one in verdict.cautions(summary)] == ["Always answering"]

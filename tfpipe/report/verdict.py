@@ -76,10 +76,13 @@ def cautions(summary: dict[str, Any]) -> list[str]:
 
 def _at_chance(summary: dict[str, Any]) -> str | None:
     chance, (low, high) = summary["chance"], summary["interval"]["bounds"] or (0, 1)
-    auc = summary["intervals"]["auc"] if "positive_class" in summary else None
-    # Where two classes are ranked well, the threshold is at fault, and not the input.
-    if not low <= chance < 1 or (auc and auc[0] > 0.5):
+    if not low <= chance < 1:
         return None
+    # Where two classes are ranked well, the threshold is at fault, and not the input.
+    if "positive_class" in summary:
+        auc = summary["intervals"]["auc"]  # A perfect ranking has none.
+        if summary["metrics"]["auc"] == 1 or (auc and auc[0] > 0.5):
+            return None
     where = (
         f"below chance ({number(chance)})"
         if high < chance
