@@ -194,3 +194,10 @@ def test_a_perfect_ranking_under_a_poor_threshold_is_not_blamed_on_the_input():
     task, yes = task_of(1), np.linspace(0.01, 0.4, 100)
     summary = summary_of(task, scored(task, np.stack([1 - yes, yes], 1), yes > 0.3))
     assert [one[:16] for one in verdict.cautions(summary)] == ["Always answering"]
+
+
+@pytest.mark.parametrize(("alarms", "cautions"), [(5, 0), (95, 1)])
+def test_a_good_score_on_one_class_is_not_called_chance(alarms, cautions):
+    task, answer = task_of(2), (np.arange(100) < alarms).astype(int)
+    summary = summary_of(task, scored(task, np.eye(2)[answer], np.zeros(100)))
+    assert len(verdict.cautions(summary)) == cautions

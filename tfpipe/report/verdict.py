@@ -76,7 +76,9 @@ def cautions(summary: dict[str, Any]) -> list[str]:
 
 def _at_chance(summary: dict[str, Any]) -> str | None:
     chance, (low, high) = summary["chance"], summary["interval"]["bounds"] or (0, 1)
-    if not low <= chance < 1:
+    # With one class in the labels, any score equals chance, so only a poor one is suspect.
+    has_one_class = summary.get("commonest", {}).get("top1") == 1
+    if not low <= chance < (0.5 if has_one_class else 1):
         return None
     # Where two classes are ranked well, the threshold is at fault, and not the input.
     if "positive_class" in summary:
