@@ -6,6 +6,7 @@ from scipy import special, stats
 from sklearn import metrics as reference
 
 from tests.test_thresholds import scored, task_of
+from tfpipe.analysis import differences
 from tfpipe.report import tables, terminal, verdict
 from tfpipe.report.page import Table
 from tfpipe.tasks.curves import rank_curves
@@ -161,3 +162,42 @@ def test_a_multi_label_suspect_names_the_label_in_doubt():
 def test_a_list_cut_short_says_so(capsys, most):
     terminal.show_table(Table(["name"], [["row"]] * 7), most)
     assert ("the first 3 of 7" in capsys.readouterr().out) == (most == 3)
+
+
+def test_many_images_of_two_positive_units_give_auc_no_interval():
+    task, units = task_of(1), np.arange(1000) // 10
+    rows = scored(task, guesses(1000)[0], units < 2)
+    assert task.metrics.auc_interval(rows)
+    rows["unit"] = units
+    assert task.metrics.auc_interval(rows) is None
+    assert "auc" not in task.metrics.compare(rows, rows)
+    assert "average_precision" in task.pairing.too_sparse(rows)
+
+
+def test_twelve_positives_cannot_prove_that_sensitivity_held():
+    task, label = task_of(1), (np.arange(5000) < 12).astype(int)
+    rows = scored(task, np.eye(2)[label], label)
+    found = differences.of_rows(task, [rows, rows])
+    reach = stats.norm.ppf(0.975) * 2**0.5  # Bonett and Price's, with no changed answer.
+    assert found["sensitivity"]["interval"] == pytest.approx([-reach / 14, reach / 14])
+    assert found["specificity"]["interval"] == pytest.approx([-reach / 4990, reach / 4990])
+
+
+def test_calibration_ignores_the_threshold_in_rows_without_odds():
+    task = task_of(1, threshold=0.2)
+    rows = scored(task, *guesses(300))
+    fewer = {name: rows[name] for name in ("label", "prediction", "confidence")}
+    assert task.metrics(fewer)["ece"] == pytest.approx(task.metrics(rows)["ece"])
+
+
+def test_a_perfect_ranking_under_a_poor_threshold_is_not_blamed_on_the_input():
+    task, yes = task_of(1), np.linspace(0.01, 0.4, 100)
+    summary = summary_of(task, scored(task, np.stack([1 - yes, yes], 1), yes > 0.3))
+    assert [one[:16] for one in verdict.cautions(summary)] == ["Always answering"]
+
+
+@pytest.mark.parametrize(("alarms", "cautions"), [(5, 0), (95, 1)])
+def test_a_good_score_on_one_class_is_not_called_chance(alarms, cautions):
+    task, answer = task_of(2), (np.arange(100) < alarms).astype(int)
+    summary = summary_of(task, scored(task, np.eye(2)[answer], np.zeros(100)))
+    assert len(verdict.cautions(summary)) == cautions

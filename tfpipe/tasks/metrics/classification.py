@@ -12,6 +12,7 @@ from tfpipe.tasks.pairing import LEAST_POSITIVES, Cells, Pairing
 from tfpipe.tasks.samples import Samples
 from tfpipe.tasks.statistics import average_precision_terms, ratio
 from tfpipe.tasks.task import Rows
+from tfpipe.tasks.units import count_among
 
 CALIBRATION_BINS = 15
 # `auc` needs every probability of every image. Beyond this, only --probabilities keeps them.
@@ -43,7 +44,7 @@ class _Metrics(MetricsWithAuc):
         top1 = right.sum(1) / total
         by_chance = np.vecdot(actual, predicted) / total**2
         spreads = np.prod([1 - np.vecdot(one, one) / total**2 for one in (actual, predicted)], 0)
-        _, hits, confidence = calibration(rows, samples)
+        _, hits, confidence = calibration(self._with_sign(rows), samples)
 
         def means(*names: str) -> Rows:
             return {name: samples.mean(rows[name]) for name in names if name in rows}
@@ -113,6 +114,13 @@ class _Metrics(MetricsWithAuc):
             for at in np.unique(rows["label"]):
                 yield rows["label"] == at, rows["probability"][:, at]
 
+    def _with_sign(self, rows: Rows) -> Rows:
+        """`compare` drops `odds` beside a run of release 0.1.0. Calibration needs their sign."""
+        if self.task.outputs != 2 or "odds" in rows:
+            return rows
+        lead = rows["confidence"] - 0.5
+        return rows | {"odds": np.where(rows["prediction"] == 1, lead, -lead)}
+
     def _against_commonest(self, rows: Rows, commonest: int) -> dict[str, Any]:
         always = rows["label"] == commonest
         return {
@@ -166,6 +174,10 @@ class _Pairing(Pairing):
             stored["auc"] = auc
         return {"top1": self.task.metrics.per_image_score(rows), **stored}
 
+    def subsets(self, rows: Rows) -> Rows:
+        shares = _among(rows) if self.task.outputs == 2 else {}
+        return {name: own for name, own in shares.items() if name != "precision" and own.any()}
+
     def class_terms(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
         hits = self.task.metrics.per_image_score(rows)[np.argsort(rows["label"], kind="stable")]
         ends = np.bincount(rows["label"], minlength=self.task.outputs).cumsum()
@@ -182,8 +194,8 @@ class _Pairing(Pairing):
 
     def too_sparse(self, rows: Rows) -> tuple[str, ...]:
         """`auc` is never resampled: it has `terms` where the images are enough."""
-        is_sparse = np.bincount(rows["label"], minlength=2).min() < LEAST_POSITIVES
-        return ("auc", *_OF_TWO_CLASSES) if is_sparse else ("auc",)
+        rarer = min(count_among(rows["label"] == at, rows.get("unit")) for at in (0, 1))
+        return ("auc", *_OF_TWO_CLASSES) if rarer < LEAST_POSITIVES else ("auc",)
 
     def same_classes(self, rows: Rows, others: Rows) -> list[tuple[int, int]]:
         if "label" not in rows.keys() & others.keys():
