@@ -289,3 +289,21 @@ def test_wrong_targets_are_refused_before_any_work(options, message):
 def test_a_target_needs_two_classes():
     with pytest.raises(InputError, match="needs two classes"):
         tfpipe.analyze(run=save(*noisy_views([1, 1], count=40)), target_sensitivity=0.9)
+
+
+@pytest.fixture(scope="module")
+def of_patients(pets, tmp_path_factory):
+    """The classes are a Python list, and not in text order."""
+    folder, names = tmp_path_factory.mktemp("patients"), list("gfedcba")
+    rows = [
+        f"{pets.folder / i},{names[n]},{at},a"
+        for at, (i, n) in enumerate(zip(pets.ids, pets.labels, strict=True))
+    ]
+    (folder / "t.csv").write_text("\n".join(["path,label,patient,site", *rows]))
+    options = pets.options | {"data": folder / "t.csv", "class_names": names, "views": "flip"}
+    options |= {"unit_column": "patient", "pool_units": True, "group_by": "site"}
+    return tfpipe.analyze(**options, coverage=0.8, output_dir=folder / "out")
+
+
+def test_the_report_has_the_groups(of_patients):
+    assert "By site" in pages.report(of_patients).text

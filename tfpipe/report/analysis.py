@@ -48,7 +48,14 @@ def page(
     ranked = sorted(zip(learned["view_weights"], learned["views"], strict=True), reverse=True)
     shares, views = zip(*ranked, strict=True)
     weights = bar_chart("Learned weights", views, shares, texts=[number(one) for one in shares])
-    breakdown = sections.breakdown(summary)
+    is_trivial = len(summary["per_class"] or ()) <= 5
+    breakdown = sections.breakdown(
+        summary
+        | {
+            "metrics": [name for name in known if not (name == "top5" and is_trivial)],
+            "units": {"pooled": summary["pooled"]},
+        }
+    )
     scope = "From here on, figures are the recommended policy's, on the held-out images."
     timing = summary["timing"]
     facts = [
