@@ -307,3 +307,10 @@ def of_patients(pets, tmp_path_factory):
 
 def test_the_report_has_the_groups(of_patients):
     assert "By site" in pages.report(of_patients).text
+
+
+def test_the_flagfile_keeps_the_classes_and_their_order(of_patients, pets):
+    flags, expected = keywords(of_patients), of_patients.recommended["all_images"]
+    assert tfpipe.evaluate(**flags).metrics == pytest.approx(expected, abs=1e-5)
+    other = {"data": pets.folder / pets.ids[0], "unit_column": None, "pool_units": False}
+    assert tfpipe.predict(**flags | other).class_names == list("gfedcba")

@@ -50,7 +50,8 @@ def test_outputs_are_analysed_with_their_runs_options():
     old, new = tfpipe.Results.load("analysis"), tfpipe.analyze(run="run", max_views=2)
     assert_keeps(new.whole_pool["metrics"], old.whole_pool["metrics"])
     policies = (Path(one.output_dir, "policy.flags").read_text() for one in (old, new))
-    assert sorted(next(policies).splitlines()) == sorted(next(policies).splitlines())
+    classes = f"--class_names={new.output_dir}/policy_classes.json"
+    assert sorted([*next(policies).splitlines(), classes]) == sorted(next(policies).splitlines())
     second = Path(tfpipe.analyze(run="two/models/1-n.keras").output_dir, "policy.flags")
     assert f"--model={os.getcwd()}/n.keras\n" in second.read_text()
 

@@ -1,10 +1,12 @@
 """An analysis's flagfiles and tables."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tfpipe import files
 from tfpipe.config.flagfile import as_data, as_flagfile
 from tfpipe.data.source import TEXT
 from tfpipe.report.verdict import number
@@ -17,14 +19,33 @@ _NOT_CARRIED = (
     *("views", "view_weights", "merge", "temperature", "set_threshold", "save_outputs"),
     *("limit", "group_by"),
 )
+_CLASS_NAMES = "policy_classes.json"
+
+
+def run_options(saved: ViewOutputs, folder: str) -> dict[str, Any]:
+    """Class names from the data or from Python get a file in `folder`, as other data lacks them."""
+    own = {"class_names": files.absolute(files.join(folder, _CLASS_NAMES))}
+    return dict(saved.run["options"]) | (own if _unlisted_names(saved) else {})
+
+
+def _unlisted_names(saved: ViewOutputs) -> Any:
+    return None if saved.run["options"].get("class_names") else saved.header["class_names"]
 
 
 def names(max_views: int) -> list[str]:
     searched = (f"searched/{size + 1}.flags" for size in range(max_views))
-    return ["policy.flags", "weighted.flags", "views.csv", "split.csv", *searched]
+    return ["policy.flags", "weighted.flags", "views.csv", "split.csv", _CLASS_NAMES, *searched]
 
 
-def write(folder: Path, summary: dict[str, Any], saved: ViewOutputs, parts: np.ndarray) -> None:
+def write(
+    folder: Path,
+    summary: dict[str, Any],
+    saved: ViewOutputs,
+    parts: np.ndarray,
+    run: dict[str, Any],
+) -> None:
+    if listed := _unlisted_names(saved):
+        (folder / _CLASS_NAMES).write_text(json.dumps(listed))
     write_table(folder / "split.csv", {"id": np.array(saved.ids, TEXT), "part": parts.astype(TEXT)})
     rows = [_view_row(entry, summary["view_metric"]) for entry in summary["per_view"]]
     write_table(
@@ -37,7 +58,7 @@ def write(folder: Path, summary: dict[str, Any], saved: ViewOutputs, parts: np.n
     }
     (folder / "searched").mkdir()
     for name, policy in policies.items():
-        (folder / name).write_bytes(flagfile(policy, summary, saved.run["options"]).encode())
+        (folder / name).write_bytes(flagfile(policy, summary, run).encode())
 
 
 def _view_row(entry: dict[str, Any], metric: str) -> dict[str, Any]:

@@ -137,12 +137,14 @@ def _analyse(saved: ViewOutputs, options: AnalyzeOptions, stack: contextlib.Exit
         "timing": {"pool_seconds": saved.run["seconds"]},
     }
 
+    carried = policy_files.run_options(saved, folder.path)
+
     def write_files(stage: Path) -> None:
-        policy_files.write(stage, summary, saved, found.parts)
+        policy_files.write(stage, summary, saved, found.parts, carried)
 
     def page() -> str:
         shown = illustrations(found.task, found.rows, found.baseline, saved, source)
-        flags = policy_files.flagfile(summary["recommended"], summary, saved.run["options"])
+        flags = policy_files.flagfile(summary["recommended"], summary, carried)
         return analysis.page(summary, *shown, flags)
 
     def time_it() -> None:
