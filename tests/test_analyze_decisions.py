@@ -314,3 +314,8 @@ def test_the_flagfile_keeps_the_classes_and_their_order(of_patients, pets):
     assert tfpipe.evaluate(**flags).metrics == pytest.approx(expected, abs=1e-5)
     other = {"data": pets.folder / pets.ids[0], "unit_column": None, "pool_units": False}
     assert tfpipe.predict(**flags | other).class_names == list("gfedcba")
+
+
+def test_a_pooled_answers_thresholds_do_not_serve_one_image(of_patients):
+    with pytest.raises(InputError, match="one image at a time"):
+        tfpipe.Predictor(**keywords(of_patients))

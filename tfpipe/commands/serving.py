@@ -13,6 +13,11 @@ def serving_pipeline(options: EvaluateOptions) -> Pipeline:
     """`--data` is optional, and only names the classes."""
     if options.run.adaptive:
         raise InputError("--adaptive saves time by repacking a data set, so it cannot serve.")
+    if options.data.pool_units and options.changed().keys() & {"threshold", "set_threshold"}:
+        raise InputError(
+            "With --pool_units the thresholds are for a unit's pooled answer, and serving answers "
+            "one image at a time. Use predict, or analyze again without --pool_units."
+        )
     if options.data.data is None:
         found = make_pipeline(options, open_models(options), None, labelled=False)
     else:
