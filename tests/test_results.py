@@ -16,13 +16,14 @@ def test_a_table_reads_back_the_same():
         "id": np.array(["007", "1", "=2"]),
         "label": np.array(["01", "1", "1e3"]),
         "count": np.array([1, -2, 3]),
+        "set_size": np.array([1, 1, 1]),
         "value": np.float32([1234567, 1234568, 0.12345678]),
     }
     write_table(Path("t.csv"), columns)
     found = read_table("t.csv", ["01", "1", "1e3"])
     for name, column in columns.items():
         assert found[name].astype(column.dtype).tolist() == column.tolist()
-    assert found["count"].dtype == np.int64
+    assert found["count"].dtype == found["set_size"].dtype == np.int64
 
 
 def test_results_give_arrays_and_a_report_can_lose_its_pictures(pets):

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from tfpipe import files
 from tfpipe.data.spreadsheet import as_text, from_text
 
 _ROWS_AT_ONCE = 16384
+_OF_CLASSES = re.compile(r"label|uncertain|set|prediction(_\d+)?")
 
 
 def write_table(path: Path, columns: Mapping[str, np.ndarray]) -> None:
@@ -35,7 +37,7 @@ def read_table(path: str, names: Collection[str]) -> dict[str, np.ndarray]:
     columns = {}
     for name, cells in read_cells(path).items():
         column = np.array(list(map(from_text, cells)), object)
-        if name != "id" and not set(cells) <= set(names):
+        if name != "id" and not (_OF_CLASSES.fullmatch(name) and set(cells) <= set(names)):
             for kind in (np.int64, np.float64):
                 with contextlib.suppress(ValueError, OverflowError):
                     column = np.array(cells, kind)
