@@ -186,6 +186,7 @@ def test_units_stay_whole_in_every_part_and_widen_every_interval():
     expected = statistics.compare(hits[:, 1], hits[:, 0])["interval"]
     assert results.per_view[1]["affinity"]["interval"] == pytest.approx(expected, abs=0.005)
     assert results.whole_pool["comparison"]["metric"] == results.headline == "auc"
+    assert "top5" not in results._repr_html_()
 
     np.save("run/outputs/units.npy", units % 5)
     with pytest.raises(InputError, match=r"part would have \d unit"):

@@ -67,6 +67,7 @@ def test_models_and_their_ensemble_resume_and_match_numpy(pets, capsys):
     assert float(table[6]["top1_against_clean"]) == pytest.approx(change)
     page = Path("out/report.html").read_text()
     assert (page.count("<svg"), page.count("<img")) == (1, 4)
+    assert f"<td>jpeg(10)</td><td>{hits['model.keras'][2].mean():.4f}</td>" in results._repr_html_()
     show(results)
     assert "shifted(by=2)" in capsys.readouterr().out
     again = RobustnessOptions.of(flags.parse(["--flagfile=out/run.flags"], RobustnessOptions))
