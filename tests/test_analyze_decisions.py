@@ -186,6 +186,7 @@ def test_units_stay_whole_in_every_part_and_widen_every_interval():
     expected = statistics.compare(hits[:, 1], hits[:, 0])["interval"]
     assert results.per_view[1]["affinity"]["interval"] == pytest.approx(expected, abs=0.005)
     assert results.whole_pool["comparison"]["metric"] == results.headline == "auc"
+    assert "top5" not in results._repr_html_()
 
     np.save("run/outputs/units.npy", units % 5)
     with pytest.raises(InputError, match=r"part would have \d unit"):
@@ -289,3 +290,33 @@ def test_wrong_targets_are_refused_before_any_work(options, message):
 def test_a_target_needs_two_classes():
     with pytest.raises(InputError, match="needs two classes"):
         tfpipe.analyze(run=save(*noisy_views([1, 1], count=40)), target_sensitivity=0.9)
+
+
+@pytest.fixture(scope="module")
+def of_patients(pets, tmp_path_factory):
+    """The classes are a Python list, and not in text order."""
+    folder, names = tmp_path_factory.mktemp("patients"), list("gfedcba")
+    rows = [
+        f"{pets.folder / i},{names[n]},{at},a"
+        for at, (i, n) in enumerate(zip(pets.ids, pets.labels, strict=True))
+    ]
+    (folder / "t.csv").write_text("\n".join(["path,label,patient,site", *rows]))
+    options = pets.options | {"data": folder / "t.csv", "class_names": names, "views": "flip"}
+    options |= {"unit_column": "patient", "pool_units": True, "group_by": "site"}
+    return tfpipe.analyze(**options, coverage=0.8, output_dir=folder / "out")
+
+
+def test_the_report_has_the_groups(of_patients):
+    assert "By site" in pages.report(of_patients).text
+
+
+def test_the_flagfile_keeps_the_classes_and_their_order(of_patients, pets):
+    flags, expected = keywords(of_patients), of_patients.recommended["all_images"]
+    assert tfpipe.evaluate(**flags).metrics == pytest.approx(expected, abs=1e-5)
+    other = {"data": pets.folder / pets.ids[0], "unit_column": None, "pool_units": False}
+    assert tfpipe.predict(**flags | other).class_names == list("gfedcba")
+
+
+def test_a_pooled_answers_thresholds_do_not_serve_one_image(of_patients):
+    with pytest.raises(InputError, match="one image at a time"):
+        tfpipe.Predictor(**keywords(of_patients))
