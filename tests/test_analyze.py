@@ -12,7 +12,7 @@ from tests import pages, samples
 from tests.pages import unhurried  # noqa: F401
 from tfpipe import InputError, files
 from tfpipe.analysis import objectives, pool, search
-from tfpipe.cli import flags
+from tfpipe.config import flags
 from tfpipe.config.commands import AnalyzeOptions, EvaluateOptions, ExportOptions
 from tfpipe.store.output_folder import OutputFolder
 from tfpipe.store.view_outputs import write_outputs
@@ -64,7 +64,7 @@ def held_out(results):
 
 def keywords(results, name="policy.flags", options=EvaluateOptions):
     found = flags.parse([f"--flagfile={results.output_dir}/{name}"], options)
-    return {name: value for name, value in found.items() if name != "flagfiles"}
+    return {name: value for name, value in found.items() if name != "read_from"}
 
 
 def test_affinity_is_the_difference_and_the_ratio_with_a_bootstraps_intervals():

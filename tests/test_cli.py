@@ -10,9 +10,9 @@ import pytest
 
 import tfpipe
 from tests.samples import ROOT, command
-from tfpipe.cli import flags
 from tfpipe.cli.commands import COMMANDS
 from tfpipe.cli.main import execute
+from tfpipe.config import flags
 from tfpipe.report import verdict
 
 

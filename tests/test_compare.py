@@ -18,7 +18,9 @@ import tfpipe
 from tests import pages, samples
 from tests.samples import read_csv, run_into, snapshot
 from tfpipe import files
+from tfpipe.analysis.gate import judge
 from tfpipe.cli.main import execute
+from tfpipe.config.comparison import GateOptions
 from tfpipe.config.tasks import TASKS
 from tfpipe.data.source import TEXT
 from tfpipe.errors import InputError
@@ -436,3 +438,13 @@ def test_an_unreadable_image_fails_the_gate_when_runs_are_paired_by_path():
     assert not tfpipe.compare(baseline, run_into("b", "evaluate"), max_drop=0.5).passed
     Path("b/unreadable.csv").unlink()
     assert tfpipe.compare("a", "b").examples == 31
+
+
+def test_few_positives_that_all_agree_prove_little():
+    same = {"difference": 0.0, "interval": [0.0, 0.0], "method": "bootstrap"}
+    summary = {"metric": "precision", "examples": 5000}
+    summary["metrics"] = {"precision": same | {"lower_is_better": False}}
+    options = GateOptions(max_drop=0.01, require_proof=True)
+    for positives, passes in ((12, False), (2500, True)):
+        classes = [{"examples": positives}, {"examples": 5000 - positives}]
+        assert judge(summary | {"per_class": classes}, options, list)["passed"] == passes

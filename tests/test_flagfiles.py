@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfpipe import files
-from tfpipe.cli import flags
+from tfpipe.config import flags
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.config.flagfile import as_flagfile
 from tfpipe.config.model_names import expand
@@ -27,7 +27,7 @@ VIEWS = PARSED["views"]
 def read(text, *later):
     Path("my.flags").write_bytes(text.encode() if isinstance(text, str) else text)
     keywords = flags.parse(["--flagfile=my.flags", *later], EvaluateOptions)
-    assert keywords.pop("flagfiles")[0] == os.path.abspath("my.flags")
+    assert keywords.pop("read_from")[0] == os.path.abspath("my.flags")
     return keywords
 
 

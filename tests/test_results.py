@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import tfpipe
-from tests.samples import CLASSES, small_model
+from tests.samples import CLASSES, noise, small_model, tiny_model
 from tfpipe.store.tables import read_table, write_table
 
 
@@ -48,11 +48,24 @@ def test_results_give_arrays_and_a_report_can_lose_its_pictures(pets):
 
 def test_a_submission_has_the_tables_own_ids_and_the_folds_mean(pets):
     names = [id_.rpartition("/")[2].removesuffix(".png") for id_ in pets.ids[::-7]]
-    pd.DataFrame({"image_id": names, "cat": 0.5}).to_csv("sample.csv", index=False)
+    own = [f"-a{name}" for name in names]
+    pd.DataFrame({"image_id": own, "file": names}).to_csv("sample.csv", index=False)
     folds = [pets.model, small_model(seed=1)]
     options = {**pets.options, "model": folds, "data": "sample.csv", "image_dir": pets.folder}
     results = tfpipe.predict(**options, class_names=CLASSES, ensemble=True, probabilities=True)
     found = pd.read_csv(f"{results.output_dir}/submission.csv", dtype={"image_id": str})
-    assert (list(found), list(found["image_id"])) == (["image_id", *CLASSES], names)
+    assert (list(found), list(found["image_id"])) == (["image_id", *CLASSES], own)
     expected = np.mean([fold(pets.images[::-7] / 255) for fold in folds], 0)
     np.testing.assert_allclose(found[CLASSES], expected, atol=1e-5)
+
+
+def test_python_takes_a_flagfile_and_a_set_has_its_answer():
+    tiny_model().save("m.keras")
+    flags = "--model=m.keras --normalize=unit --views=d4 --threshold=0 --set_threshold=1"
+    Path("my.flags").write_text(flags.replace(" ", "\n"))
+    predictor = tfpipe.Predictor(flagfile=Path("my.flags"), views="identity")
+    answers = [predictor(image) for image in noise(8, 4, 4, 3)]
+    assert {(one["prediction"], one["disagreement"]) for one in answers} == {(1, 0)}
+    assert [one["set"] for one in answers] == [
+        "0|1" if one["output"][0] > 0.5 else "1" for one in answers
+    ]

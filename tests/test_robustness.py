@@ -12,7 +12,7 @@ from tests import jobs
 from tests.samples import noise, read_csv, small_model
 from tests.test_view_arguments import pillow_jpeg
 from tfpipe.analysis import corruptions
-from tfpipe.cli import flags
+from tfpipe.config import flags
 from tfpipe.config.robustness import RobustnessOptions
 from tfpipe.engine.devices import Devices
 from tfpipe.report.robustness import show

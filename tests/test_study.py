@@ -9,8 +9,8 @@ from scipy import stats
 
 import tfpipe
 from tests import samples
-from tfpipe.cli import flags
 from tfpipe.cli.main import execute
+from tfpipe.config import flags
 from tfpipe.config.training import PseudoLabelOptions, StudyOptions
 from tfpipe.training import findings
 from tfpipe.training.batches import Examples

@@ -9,7 +9,7 @@ from sklearn import metrics as reference
 
 import tfpipe
 from tests.samples import ROOT, noise, predictions, small_model
-from tfpipe.cli import flags
+from tfpipe.config import flags
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.tasks.maps import classes_at
 

@@ -1,5 +1,6 @@
 """Whether a candidate may pass. What cannot be worked out does not pass."""
 
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,8 @@ def judge(
         raise InputError(
             f"A drop in {metric} is a fraction. For points, give --max_drop={share:g}."
         )
-    judged = [("overall", {"examples": summary["examples"], **summary["metrics"][metric]})]
+    overall = {"examples": summary["examples"], "evidence": _evidence(summary["per_class"])}
+    judged = [("overall", overall | summary["metrics"][metric])]
     if options.each_group:
         if not summary["groups"]:
             raise InputError(
@@ -37,6 +39,13 @@ def judge(
         if (fault := _fault(metric, entry, options.max_drop, options.require_proof))
     ]
     return {**options.values(), "metric": metric, "passed": not failures, "failures": failures}
+
+
+def _evidence(classes: list[Difference]) -> float | None:
+    """In images. A mean over classes is as sure as its rare ones, and one of two as the rarer."""
+    if not (sizes := [one["examples"] for one in classes]):
+        return None
+    return min(sizes) if len(sizes) == 2 else statistics.harmonic_mean(sizes) * len(sizes)
 
 
 def _fault(metric: str, entry: Difference, max_drop: float, require_proof: bool) -> str | None:
@@ -54,5 +63,6 @@ def _fault(metric: str, entry: Difference, max_drop: float, require_proof: bool)
     worst = high if entry["lower_is_better"] else -low
     is_of_counts = entry["method"] == "bootstrap" or metric == "auc"
     if low == high and is_of_counts and not entry["lower_is_better"]:
+        independent = min(independent, entry.get("evidence") or independent)
         worst += Z * 2**0.5 / (independent + 2)  # As for a share with no changed answer.
     return f"may be worse by {worst:.4g}, by its interval" if worst > max_drop + 1e-14 else None

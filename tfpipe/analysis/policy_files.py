@@ -34,7 +34,8 @@ def _unlisted_names(saved: ViewOutputs) -> Any:
 
 def names(max_views: int) -> list[str]:
     searched = (f"searched/{size + 1}.flags" for size in range(max_views))
-    return ["policy.flags", "weighted.flags", "views.csv", "split.csv", _CLASS_NAMES, *searched]
+    flagfiles = ["policy.flags", "weighted.flags", "pool.flags", *searched]
+    return [*flagfiles, "views.csv", "split.csv", _CLASS_NAMES]
 
 
 def write(
@@ -54,6 +55,7 @@ def write(
     policies = {
         "policy.flags": summary["recommended"],
         "weighted.flags": summary["learned_weights"],
+        "pool.flags": summary["whole_pool"],
         **{f"searched/{len(one['views'])}.flags": one for one in summary["searched"]},
     }
     (folder / "searched").mkdir()

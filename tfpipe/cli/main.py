@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import tfpipe
-from tfpipe.cli import flags, process
+from tfpipe.cli import process
 from tfpipe.cli.commands import COMMANDS
+from tfpipe.config import flags
 from tfpipe.errors import InputError, suggestion
 from tfpipe.report.progress import printable
 

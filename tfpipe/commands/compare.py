@@ -75,7 +75,7 @@ def _folder(options: CompareOptions, runs: list[SavedRun]) -> OutputFolder:
     paths = [run.folder for run in runs]
     digest = hashlib.sha256(repr((paths, options.gate)).encode()).hexdigest()
     path = options.output.output_dir or files.absolute(f"runs/compare-{digest[:10]}")
-    folder = OutputFolder(path, "results", lambda: options.output.flagfiles)
+    folder = OutputFolder(path, "results", lambda: options.output.read_from)
     earlier = None
     with contextlib.suppress(InputError):
         earlier = Results.load(path).summary

@@ -59,7 +59,7 @@ def pack(data: Any = None, output_dir: Any = None, **keywords: Any) -> Packed:
 
     def inputs() -> Iterator[str]:
         mask_files = masks.input_files() if has_masks else ()
-        return itertools.chain(options.output.flagfiles, source.input_files(), mask_files)
+        return itertools.chain(options.output.read_from, source.input_files(), mask_files)
 
     folder = OutputFolder(path, "pack", inputs)
     folder.check_writable([MANIFEST])

@@ -33,7 +33,7 @@ class Predictor:
     mixed precision is safe, so `precision="auto"` is float32 here.
     """
 
-    def __init__(self, model: Any, **options: Any) -> None:
+    def __init__(self, model: Any = None, **options: Any) -> None:
         self._options = PredictOptions.of({"model": model, **options, "batch_size": 1})
         self._pipeline = serving_pipeline(self._options)
         self._bands = {bands_for(model.canvas.channels) for model in self._pipeline.models}

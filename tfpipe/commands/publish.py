@@ -200,7 +200,7 @@ def _table_names(pipeline: Pipeline) -> list[str]:
 
 
 def _has_submission(pipeline: Pipeline) -> bool:
-    return not pipeline.is_labelled and bool(pipeline.task.options.values().get("probabilities"))
+    return pipeline.wants_numbers and not pipeline.is_labelled
 
 
 def _submission(plan: Plan, ids: np.ndarray, rows: Rows) -> Rows:
@@ -227,4 +227,4 @@ def _write_tables(plan: Plan, place: Path, ids: np.ndarray, rows: Rows) -> None:
     for table in shown.tables(rows) if pipeline.is_labelled else ():
         tables.append({"id": ids[table.pop("row")], **table} if "row" in table else table)
     for name, table in zip(_table_names(pipeline), tables, strict=True):
-        write_table(place / name, table)
+        write_table(place / name, table, is_for_a_program=name == "submission.csv")

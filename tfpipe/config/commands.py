@@ -76,7 +76,7 @@ class EvaluateOptions(CommandOptions):
 
     def input_files(self) -> Iterator[str]:
         """All but the data's, which its source knows."""
-        yield from self.output.flagfiles
+        yield from self.output.read_from
         models = [
             *model_names.expand(self.model.model),
             *model_names.expand_weights(self.model.weights),

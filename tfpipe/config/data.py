@@ -47,7 +47,9 @@ class DataOptions(Options):
         if len(self.record_shape) not in (0, 2, 3):
             raise InputError("--record_shape is a height, a width and channels, such as 32,32,3.")
         if self.pool_units and not self.unit_column:
-            raise InputError("--pool_units needs --unit_column, the column that names the units.")
+            raise InputError(
+                "--pool_units needs --unit_column, which names the units, in the run that is scored."
+            )
 
     @property
     def columns(self) -> dict[str, str]:

@@ -140,6 +140,6 @@ class OutputOptions(Options):
     thumbnails: bool = operational(
         True, "bool", "Show some of the images in the report. --nothumbnails leaves them out."
     )
-    flagfiles: tuple[str, ...] = operational(
+    read_from: tuple[str, ...] = operational(
         (), "python", "The files that these options came from, which are inputs of the command."
     )

@@ -52,6 +52,12 @@ class Header:
         counts = collections.Counter(self.names)
         return [n for at, n in enumerate(self.names) if n and at != self.path and counts[n] == 1]
 
+    @property
+    def id_position(self) -> int:
+        """The column that names the rows, which may be the paths'."""
+        named = (at for at, name in enumerate(self.names) if _plain(name) in ("id", "imageid"))
+        return next(named, self.path)
+
     def label_positions(self, taken: Sequence[int]) -> list[int]:
         """The one column with a label's usual name, or else all that are not yet `taken`."""
         others = ((i, name) for i, name in enumerate(self.names) if i != self.path)

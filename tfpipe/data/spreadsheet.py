@@ -10,6 +10,10 @@ def as_text(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
+def as_word(text: str) -> str:
+    return text if re.fullmatch(r"[-+][\w.-]+", text) else as_text(text)
+
+
 def from_text(cell: str) -> str:
     """Undoes `as_text`."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

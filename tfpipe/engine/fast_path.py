@@ -75,6 +75,8 @@ class FastPath:
 
     def _can_be_shown_safe(self) -> bool:
         task = self.pipeline.task
+        if self.pipeline.wants_numbers:
+            return False
         if task.scoring.has_decisions and self.pipeline.pools_units:
             return False  # A unit's near tie shows only when all its images have been scored.
         # Rechecking 15 to 30% of the corrupted copies was no faster than float32 for all.

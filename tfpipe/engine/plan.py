@@ -50,6 +50,7 @@ class Pipeline:
     keeps_outputs: bool = False
     pools_units: bool = False
     measures_doubt: bool = False  # The views' disagreement and the answer's entropy.
+    wants_numbers: bool = False  # The probabilities themselves, and not just the decisions.
     metric: str | None = None  # That ranks the models, in place of the task's own.
     # The files of a sweep that are left out, and why.
     unreadable_models: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -245,6 +246,7 @@ def make_pipeline(
         has_ensemble=options.model.ensemble,
         keeps_outputs=options.run.save_outputs,
         pools_units=pools_units,
+        wants_numbers="probabilities" in options.changed(),
         metric=options.ranking.metric,
     )
 
@@ -262,6 +264,11 @@ def make_plan(options: EvaluateOptions, *, labelled: bool, is_for_scoring: bool 
     pipeline = make_pipeline(options, loaded, source, labelled=labelled)
     pipeline.unreadable_models = failed
     source.notes += [f"{path} is not scored. {reason}" for path, reason in failed.items()]
+    if not labelled and len(loaded) > 1 and not options.model.ensemble:
+        source.notes.append(
+            f"Each model's answers are under models/, and those at the top are {loaded[0].name}'s "
+            "alone. --ensemble would merge them."
+        )
     return plan_for(options, pipeline, source)
 
 

@@ -51,7 +51,7 @@ def _recommendation(summary: Summary) -> list[str]:
 def _why_no_tta(summary: Summary) -> list[str]:
     """Where the table of policies shows a gain that the recommendation passes over."""
     rivals = {f"searched/{len(one['views'])}.flags": one for one in summary["searched"]}
-    rivals |= {"weighted.flags": summary["learned_weights"], "whole pool": summary["whole_pool"]}
+    rivals |= {"weighted.flags": summary["learned_weights"], "pool.flags": summary["whole_pool"]}
     rivals = {name: one for name, one in rivals.items() if one["views"] != ["identity"]}
     name = max(rivals, key=lambda name: rivals[name]["comparison"]["gain"], default="")
     if not name or (seen := rivals[name]["comparison"])["gain"] <= 0:
@@ -61,7 +61,7 @@ def _why_no_tta(summary: Summary) -> list[str]:
     evidence = "no TTA had the least loss"
     if tested["views"]:
         evidence = (
-            f"the best size, {tested['views']} view(s), changed {tested['metric']} by "
+            f"the best number of views, {tested['views']}, changed {tested['metric']} by "
             f"{number(tested['gain'], '+')} (95% interval {bounds(tested['interval'], '+')}, "
             f"p = {tested['p_value']:.2g})"
         )
@@ -74,7 +74,7 @@ def _why_no_tta(summary: Summary) -> list[str]:
             "you take it, its score here is a little too high, as these images then chose it."
         )
     return [
-        f"Why no TTA, when {'the ' * (name == 'whole pool')}{name} gains "
+        f"Why no TTA, when {name} gains "
         f"{number(seen['gain'], '+')} on the held-out images (95% interval "
         f"{bounds(seen['interval'], '+')}), the most of {len(rivals)} policies? Those images only "
         "score: if they also chose, their score would flatter. The choice was cross-validated on "

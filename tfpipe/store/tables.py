@@ -4,26 +4,30 @@ import contextlib
 import csv
 import io
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfpipe import files
-from tfpipe.data.spreadsheet import as_text, from_text
+from tfpipe.data.spreadsheet import as_text, as_word, from_text
 
 _ROWS_AT_ONCE = 16384
 _OF_CLASSES = re.compile(r"label|uncertain|set|prediction(_\d+)?")
 
 
-def write_table(path: Path, columns: Mapping[str, np.ndarray]) -> None:
+def write_table(
+    path: Path, columns: Mapping[str, np.ndarray], *, is_for_a_program: bool = False
+) -> None:
+    """For a program, a word such as `-aB1` has no apostrophe. It could call nothing in a sheet."""
+    escape = as_word if is_for_a_program else as_text
     count = len(next(iter(columns.values())))
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "wb") as file:
-        file.write(_lines([map(as_text, columns)]))
+        file.write(_lines([map(escape, columns)]))
         for start in range(0, count, _ROWS_AT_ONCE):
-            cells = [_cells(column[start : start + _ROWS_AT_ONCE]) for column in columns.values()]
+            cells = [_cells(one[start : start + _ROWS_AT_ONCE], escape) for one in columns.values()]
             file.write(_lines(zip(*cells, strict=True)))
 
 
@@ -46,7 +50,7 @@ def read_table(path: str, names: Collection[str]) -> dict[str, np.ndarray]:
     return columns
 
 
-def _cells(column: np.ndarray) -> list[Any]:
+def _cells(column: np.ndarray, escape: Callable[[str], str]) -> list[Any]:
     if column.dtype.kind == "f":
         # The shortest text that reads back the same. NumPy gives a float32 million an exponent.
         cells, large = column.astype(str).astype(object), np.abs(column) >= 1e6
@@ -54,7 +58,7 @@ def _cells(column: np.ndarray) -> list[Any]:
         return list(cells)
     if column.dtype.kind in "iub":
         return list(column.tolist())
-    return [as_text(str(value)) for value in column.tolist()]
+    return [escape(str(value)) for value in column.tolist()]
 
 
 def _lines(rows: Any) -> bytes:

@@ -42,7 +42,7 @@ class _Scoring(Scoring):
         if self.options.probabilities:
             scores["probability"] = merged
         if self.task.sets:
-            scores |= self.task.sets.score(merged, label)
+            scores |= self.task.sets.score(merged, answer[:, 0], label)
         if label is None:
             shares, best = self._best(merged, min(self.options.top_k, self.task.outputs))
             return {**scores, "top_classes": best, "top_probabilities": shares}
@@ -126,7 +126,8 @@ class _Presentation(Presentation):
         )
 
     def served(self, scores: Tensors) -> Tensors:
-        more = {"set": self.task.sets.members(scores["output"])} if self.task.sets else {}
+        sets = self.task.sets
+        more = {"set": sets.members(scores["output"], scores["prediction"])} if sets else {}
         if self.task.class_names:
             more["class_name"] = tf.gather(self.task.names.tolist(), scores["prediction"])
         return more

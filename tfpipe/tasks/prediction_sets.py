@@ -1,4 +1,4 @@
-"""Prediction sets: each class whose probability reaches a threshold, and always the top class.
+"""Prediction sets: each class whose probability reaches a threshold, the top class and the answer.
 
 An image's row has its set as a list of classes or as a bit for each class, whichever is smaller.
 No more than 1 / threshold classes can be in a set.
@@ -18,12 +18,13 @@ class PredictionSets:
     threshold: float
     classes: int
 
-    def members(self, merged: tf.Tensor) -> tf.Tensor:
+    def members(self, merged: tf.Tensor, answer: tf.Tensor) -> tf.Tensor:
+        """The answer is not the top class under a threshold between two classes."""
         is_top = tf.equal(tf.argmax(merged, -1, tf.int32)[:, None], self._numbers)
-        return (merged >= self.threshold) | is_top
+        return (merged >= self.threshold) | is_top | tf.equal(answer[:, None], self._numbers)
 
-    def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:
-        members = self.members(merged)
+    def score(self, merged: tf.Tensor, answer: tf.Tensor, label: tf.Tensor | None) -> Tensors:
+        members = self.members(merged, answer)
         bits = tf.cast(members, tf.int32)
         scores = {"set": self._packed(merged, bits), "set_size": tf.reduce_sum(bits, -1)}
         if label is not None:

@@ -28,7 +28,9 @@ def source_of_rows(
     groups = header.other_names() if request.all_columns else request.options.columns
     group_at = {name: header.position(name) for name in groups}
     label_at, refusal = _label_positions(request, header)
+    id_at = header.path if request.labelled else header.id_position
     builders = {at: ColumnBuilder() for at in [*label_at.values(), *group_at.values()]}
+    own_ids: list[str] = []
 
     def paths() -> Iterator[str]:
         for number, row in enumerate(rows, 1):
@@ -36,6 +38,8 @@ def source_of_rows(
                 builder.add(as_cell(row[position]))
             if not (path := as_cell(row[header.path]).removeprefix("./")):
                 raise InputError(f"Row {number} of {header.table} has no path.")
+            if id_at != header.path:
+                own_ids.append(as_cell(row[id_at]))
             yield path
 
     try:
@@ -55,9 +59,10 @@ def source_of_rows(
         Candidates(labels, refusal) if refusal else labels,
         {name: columns[at] for name, at in group_at.items()},
         listed_in,
+        compact(own_ids) if own_ids else None,
     )
     if not request.labelled:
-        source.id_column = header.names[header.path] or "id"
+        source.id_column = header.names[id_at] or "id"
     return source
 
 
@@ -68,8 +73,11 @@ def source_of_columns(
     labels: dict[str, Column],
     groups: dict[str, Column],
     listed_in: str | None,
+    written: np.ndarray | None = None,
 ) -> FileSource:
-    written = None if request.labelled else ids.copy()  # For a submission.
+    """`written` has the table's own ids, for a submission, if they are not its paths."""
+    if written is None and not request.labelled:
+        written = ids.copy()
     source = _located(request, table, ids, listed_in)
     if joined := run_lengths.joined_by_image(source.ids, list(labels.values())):
         labels.update(zip(list(labels), joined, strict=True))

@@ -15,6 +15,12 @@ from tfpipe.errors import InputError, suggestion
 
 def parse(arguments: Sequence[str], options: type[CommandOptions]) -> dict[str, Any]:
     """The flags that were given, checked. A later flag replaces an earlier one."""
+    keywords = keywords_of(arguments, options)
+    options.of(keywords)
+    return keywords
+
+
+def keywords_of(arguments: Sequence[str], options: type[CommandOptions]) -> dict[str, Any]:
     declared = _flags_of(options)
     values = flags.FlagValues()
     for name, option in declared.items():
@@ -37,8 +43,7 @@ def parse(arguments: Sequence[str], options: type[CommandOptions]) -> dict[str, 
         for name, option in declared.items()
         if values[name].present
     }
-    options.of(keywords)
-    return keywords | ({"flagfiles": tuple(flagfiles)} if flagfiles else {})
+    return keywords | ({"read_from": tuple(flagfiles)} if flagfiles else {})
 
 
 def describe(options: type[CommandOptions]) -> str:
