@@ -90,6 +90,17 @@ def test_the_labels_show_how_a_model_is_read(model, reading):
     np.testing.assert_allclose(found, points, atol=0.06)
 
 
+def test_heat_maps_that_were_drawn_at_scaled_labels():
+    images, points = faces()
+
+    def model(x):
+        return dots((centroids(x) + 0.5) / 4, (H // 4, W // 4), 1).astype(np.float32)
+
+    found, *read = merged(model, images, points + 0.5, views="identity, hflip*vflip")
+    assert read == ["heat maps,xy,scaled", "corner"]
+    np.testing.assert_allclose(found, points, atol=0.06)
+
+
 def test_points_come_back_from_any_view_and_trade_places_in_a_mirror():
     images, points = faces()
     views = (

@@ -17,7 +17,7 @@ OF_LABELS = {
 }
 OF_MODELS = {
     **OF_LABELS,
-    "origin": ("corner", "centre", "aligned"),
+    "origin": ("corner", "centre", "aligned", "scaled"),
     "layout": ("scores", "channels_last", "channels_first"),
 }
 

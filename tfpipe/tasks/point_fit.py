@@ -18,13 +18,15 @@ _GOOD = 0.5  # Of the error of always answering the labels' mean.
 FORMAT_ADVICE = (
     "Give --point_format with the units (fractions, signed or pixels), the order (xy or yx) and "
     "the origin (corner, centre or aligned), such as fractions,xy,corner; for heat maps, only the "
-    "origin."
+    "origin, which may also be scaled."
 )
 
 
 def readings(form: Mapping[str, str], *, of_heat_maps: bool) -> list[Reading]:
     """Those that agree with the answers in `form`, the most usual origin first."""
     known = {"units": [HEAT_MAPS], "order": ["xy"]} if of_heat_maps else {}
+    if not of_heat_maps and "origin" not in form:
+        known["origin"] = [one for one in OF_MODELS["origin"] if one != "scaled"]
     choices = (
         known.get(name) or ([form[name]] if name in form else OF_MODELS[name])
         for name in Reading._fields
@@ -34,7 +36,8 @@ def readings(form: Mapping[str, str], *, of_heat_maps: bool) -> list[Reading]:
 
 def usual_origin(reading: Reading) -> str:
     """Of labels. With it a model's coordinates only need scaling, as in most training code."""
-    return "corner" if reading.origin == "corner" and reading.units != HEAT_MAPS else "centre"
+    is_corner = reading.origin == "corner" and reading.units != HEAT_MAPS
+    return "corner" if is_corner or reading.origin == "scaled" else "centre"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,8 +158,9 @@ class Fit:
             raise InputError(
                 f"{self.model} fits the labels {1 - totals[best] / totals[own]:.0%} better as "
                 f"--point_format={pairs[best][0].flag} than as {pairs[own][0].flag}, which may be "
-                "its own bias. Give the one that it was trained with: the origin is corner, centre "
-                "or aligned, as in docs/keypoints.md."
+                "its own bias. Give the one that it was trained with, as in docs/keypoints.md. For "
+                "labels that were just scaled to the output's range, the origin is "
+                f"{'corner' if self.cells is None else 'scaled'}."
             )
         return pairs[best]
 

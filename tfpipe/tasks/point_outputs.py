@@ -30,11 +30,12 @@ class Reading(NamedTuple):
     def place(self, numbers: Any, cells: Any) -> tuple[Any, Any]:
         """x and y, as a share of the view's size and some pixels more. Tensors or arrays."""
         numbers = numbers[..., ::-1] if self.order == "yx" else numbers
-        is_corner, is_aligned = float(self.origin == "corner"), float(self.origin == "aligned")
+        is_corner = float(self.origin in ("corner", "scaled"))  # Only heat maps tell them apart.
+        is_aligned = float(self.origin == "aligned")
         if self.units == "pixels":
             return 0 * numbers, numbers - is_corner / 2
         if self.units == HEAT_MAPS:
-            numbers = (numbers + is_corner / 2) / (cells - is_aligned)
+            numbers = (numbers + (self.origin == "corner") / 2) / (cells - is_aligned)
         share = (numbers + 1) / 2 if self.units == "signed" else numbers
         return share, -is_aligned * share - is_corner / 2
 
