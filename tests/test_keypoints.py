@@ -101,6 +101,13 @@ def test_heat_maps_that_were_drawn_at_scaled_labels():
     np.testing.assert_allclose(found, points, atol=0.06)
 
 
+def test_the_labels_origin_does_not_hide_a_small_bias():
+    images, points = faces(32)
+    labels = points + np.random.default_rng(0).normal(0, 0.7, points.shape)
+    told = {"point_format": "pixels,xy,corner", "views": "identity"}
+    assert merged(lambda x: centroids(x) + 1, images, labels + 0.5, **told)[2] == "corner"
+
+
 def test_points_come_back_from_any_view_and_trade_places_in_a_mirror():
     images, points = faces()
     views = (
@@ -130,7 +137,7 @@ def test_a_view_does_not_count_for_a_point_outside_it():
         (eyes, lambda p: 4 * p, {}, "outside their images"),
         (eyes, np.array, {"point_format": "fractions"}, "as pixels,xy"),
         (lambda x: 0 * eyes(x) + 0.5, np.array, {}, "labels do not show"),
-        (pooled, lambda p: p - 3, {"views": "identity"}, "its own bias"),
+        (pooled, lambda p: p - 4, {"views": "identity"}, "its own bias"),
         (eyes, lambda p: None, {"views": "identity"}, "Without labels"),
     ],
 )

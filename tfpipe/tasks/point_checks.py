@@ -58,7 +58,8 @@ def by_labels(
         _check_has_pairs(task, fit.better_order(form, mirrored=True))
         found[at], origin = fit.origins(form, origin)
     for at, fit in enumerate(fits):
-        if len(point_fit.readings(task.form, of_heat_maps=fit.cells is not None)) > 1:
+        is_open = len(point_fit.readings(task.form, of_heat_maps=fit.cells is not None)) > 1
+        if is_open or origin != task.of_labels.get("origin", point_fit.usual_origin(found[at])):
             words = ",".join([found[at].flag, *filter(None, [task.form.get("layout")])])
             of_labels = ",".join({**task.of_labels, "origin": origin}.values())
             note(

@@ -151,9 +151,15 @@ class Fit:
             share = totals[one] / (totals[other] + 1e-9)
             return bool(share < _CLEARLY or (chance < 0.05 and share < 0.95))
 
-        own = min((at for at, pair in enumerate(pairs) if pair[0] == pairs[0][0]), key=totals.item)
-        if not beats(best := int(totals.argmin()), own):
-            return pairs[own if beats(own, 0) else 0]
+        def with_labels(reading: Reading) -> int:
+            """Coordinates were fitted to such labels, so a small gain is the model's own bias."""
+            usual, *others = (at for at, pair in enumerate(pairs) if pair[0] == reading)
+            most = totals[usual] * (_BEYOND_BIAS if self.cells is None else 1)
+            return next((at for at in others if totals[at] < most and beats(at, usual)), usual)
+
+        found = list(map(with_labels, self._readings(form)))
+        if not beats(best := min(found, key=totals.item), own := found[0]):
+            return pairs[own]
         if totals[best] > _BEYOND_BIAS * totals[own]:
             raise InputError(
                 f"{self.model} fits the labels {1 - totals[best] / totals[own]:.0%} better as "
