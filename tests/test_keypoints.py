@@ -175,6 +175,12 @@ def test_labels_as_people_write_them(columns):
     np.testing.assert_array_equal(read_points(source, 2, None, {})[0], [[[3, 4], [NAN, NAN]]])
 
 
+@pytest.mark.parametrize("shape", [[33, 4], [33, 5], [12, 16, 12]])
+def test_shapes_that_would_be_misread_are_refused(shape):
+    with pytest.raises(InputError, match=r"Keypoints need|channels_first"):
+        make_task(TaskOptions.of({"task": "keypoints"}), shape, input_size=(64, 48))
+
+
 def test_pairs_are_never_guessed():
     for given in ("0:1,2:3", "0-1 2-3", "[[0, 1], [2, 3]]", "0,1;2,3", [(0, 1), (2, 3)]):
         assert checked_pairs(given) == "0:1,2:3"

@@ -42,7 +42,8 @@ class Reading(NamedTuple):
 
 def are_heat_maps(shape: Sequence[int]) -> bool:
     sides = [side for side in shape if side > 1]
-    return len(sides) == 3 or (len(sides) == 2 and min(sides) > 3)
+    # Rows of four or five numbers are points with a depth or a visibility, and no map.
+    return len(sides) == 3 or (len(sides) == 2 and min(sides) > 5)
 
 
 def count_points(shape: Sequence[int], window: Size, layout: str | None) -> int:
@@ -54,7 +55,8 @@ def count_points(shape: Sequence[int], window: Size, layout: str | None) -> int:
         last, first = (
             abs(math.log(sides[at] * window[1] / sides[at + 1] / window[0])) for at in (0, 1)
         )
-        if layout not in ("channels_last", "channels_first") and last == first:
+        is_unclear = last == first or (first < last and sides[0] == sides[2])
+        if is_unclear and layout not in ("channels_last", "channels_first"):
             raise InputError(
                 f"Heat maps of shape {tuple(shape)} do not show which axis has the points. Say "
                 "--point_format=channels_last or channels_first."
