@@ -90,6 +90,24 @@ def test_the_labels_show_how_a_model_is_read(model, reading):
     np.testing.assert_allclose(found, points, atol=0.06)
 
 
+def test_heat_maps_that_were_drawn_at_scaled_labels():
+    images, points = faces()
+
+    def model(x):
+        return dots((centroids(x) + 0.5) / 4, (H // 4, W // 4), 1).astype(np.float32)
+
+    found, *read = merged(model, images, points + 0.5, views="identity, hflip*vflip")
+    assert read == ["heat maps,xy,scaled", "corner"]
+    np.testing.assert_allclose(found, points, atol=0.06)
+
+
+def test_the_labels_origin_does_not_hide_a_small_bias():
+    images, points = faces(32)
+    labels = points + np.random.default_rng(0).normal(0, 0.7, points.shape)
+    told = {"point_format": "pixels,xy,corner", "views": "identity"}
+    assert merged(lambda x: centroids(x) + 1, images, labels + 0.5, **told)[2] == "corner"
+
+
 def test_points_come_back_from_any_view_and_trade_places_in_a_mirror():
     images, points = faces()
     views = (
@@ -119,7 +137,7 @@ def test_a_view_does_not_count_for_a_point_outside_it():
         (eyes, lambda p: 4 * p, {}, "outside their images"),
         (eyes, np.array, {"point_format": "fractions"}, "as pixels,xy"),
         (lambda x: 0 * eyes(x) + 0.5, np.array, {}, "labels do not show"),
-        (pooled, lambda p: p - 3, {"views": "identity"}, "its own bias"),
+        (pooled, lambda p: p - 4, {"views": "identity"}, "its own bias"),
         (eyes, lambda p: None, {"views": "identity"}, "Without labels"),
     ],
 )
@@ -155,6 +173,12 @@ def test_labels_as_people_write_them(columns):
     labels = {name: Column([cell], np.zeros(1, int)) for name, cell in columns.items()}
     source = Source(root="", ids=np.array(["a"]), stamps=[], labels=Candidates(labels, "Which?"))
     np.testing.assert_array_equal(read_points(source, 2, None, {})[0], [[[3, 4], [NAN, NAN]]])
+
+
+@pytest.mark.parametrize("shape", [[33, 4], [33, 5], [12, 16, 12]])
+def test_shapes_that_would_be_misread_are_refused(shape):
+    with pytest.raises(InputError, match=r"Keypoints need|channels_first"):
+        make_task(TaskOptions.of({"task": "keypoints"}), shape, input_size=(64, 48))
 
 
 def test_pairs_are_never_guessed():

@@ -18,13 +18,15 @@ _GOOD = 0.5  # Of the error of always answering the labels' mean.
 FORMAT_ADVICE = (
     "Give --point_format with the units (fractions, signed or pixels), the order (xy or yx) and "
     "the origin (corner, centre or aligned), such as fractions,xy,corner; for heat maps, only the "
-    "origin."
+    "origin, which may also be scaled."
 )
 
 
 def readings(form: Mapping[str, str], *, of_heat_maps: bool) -> list[Reading]:
     """Those that agree with the answers in `form`, the most usual origin first."""
     known = {"units": [HEAT_MAPS], "order": ["xy"]} if of_heat_maps else {}
+    if not of_heat_maps and "origin" not in form:
+        known["origin"] = [one for one in OF_MODELS["origin"] if one != "scaled"]
     choices = (
         known.get(name) or ([form[name]] if name in form else OF_MODELS[name])
         for name in Reading._fields
@@ -34,7 +36,8 @@ def readings(form: Mapping[str, str], *, of_heat_maps: bool) -> list[Reading]:
 
 def usual_origin(reading: Reading) -> str:
     """Of labels. With it a model's coordinates only need scaling, as in most training code."""
-    return "corner" if reading.origin == "corner" and reading.units != HEAT_MAPS else "centre"
+    is_corner = reading.origin == "corner" and reading.units != HEAT_MAPS
+    return "corner" if is_corner or reading.origin == "scaled" else "centre"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,15 +151,22 @@ class Fit:
             share = totals[one] / (totals[other] + 1e-9)
             return bool(share < _CLEARLY or (chance < 0.05 and share < 0.95))
 
-        own = min((at for at, pair in enumerate(pairs) if pair[0] == pairs[0][0]), key=totals.item)
-        if not beats(best := int(totals.argmin()), own):
-            return pairs[own if beats(own, 0) else 0]
+        def with_labels(reading: Reading) -> int:
+            """Coordinates were fitted to such labels, so a small gain is the model's own bias."""
+            usual, *others = (at for at, pair in enumerate(pairs) if pair[0] == reading)
+            most = totals[usual] * (_BEYOND_BIAS if self.cells is None else 1)
+            return next((at for at in others if totals[at] < most and beats(at, usual)), usual)
+
+        found = list(map(with_labels, self._readings(form)))
+        if not beats(best := min(found, key=totals.item), own := found[0]):
+            return pairs[own]
         if totals[best] > _BEYOND_BIAS * totals[own]:
             raise InputError(
                 f"{self.model} fits the labels {1 - totals[best] / totals[own]:.0%} better as "
                 f"--point_format={pairs[best][0].flag} than as {pairs[own][0].flag}, which may be "
-                "its own bias. Give the one that it was trained with: the origin is corner, centre "
-                "or aligned, as in docs/keypoints.md."
+                "its own bias. Give the one that it was trained with, as in docs/keypoints.md. For "
+                "labels that were just scaled to the output's range, the origin is "
+                f"{'corner' if self.cells is None else 'scaled'}."
             )
         return pairs[best]
 

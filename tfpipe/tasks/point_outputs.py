@@ -30,18 +30,20 @@ class Reading(NamedTuple):
     def place(self, numbers: Any, cells: Any) -> tuple[Any, Any]:
         """x and y, as a share of the view's size and some pixels more. Tensors or arrays."""
         numbers = numbers[..., ::-1] if self.order == "yx" else numbers
-        is_corner, is_aligned = float(self.origin == "corner"), float(self.origin == "aligned")
+        is_corner = float(self.origin in ("corner", "scaled"))  # Only heat maps tell them apart.
+        is_aligned = float(self.origin == "aligned")
         if self.units == "pixels":
             return 0 * numbers, numbers - is_corner / 2
         if self.units == HEAT_MAPS:
-            numbers = (numbers + is_corner / 2) / (cells - is_aligned)
+            numbers = (numbers + (self.origin == "corner") / 2) / (cells - is_aligned)
         share = (numbers + 1) / 2 if self.units == "signed" else numbers
         return share, -is_aligned * share - is_corner / 2
 
 
 def are_heat_maps(shape: Sequence[int]) -> bool:
     sides = [side for side in shape if side > 1]
-    return len(sides) == 3 or (len(sides) == 2 and min(sides) > 3)
+    # Rows of four or five numbers are points with a depth or a visibility, and no map.
+    return len(sides) == 3 or (len(sides) == 2 and min(sides) > 5)
 
 
 def count_points(shape: Sequence[int], window: Size, layout: str | None) -> int:
@@ -53,7 +55,8 @@ def count_points(shape: Sequence[int], window: Size, layout: str | None) -> int:
         last, first = (
             abs(math.log(sides[at] * window[1] / sides[at + 1] / window[0])) for at in (0, 1)
         )
-        if layout not in ("channels_last", "channels_first") and last == first:
+        is_unclear = last == first or (first < last and sides[0] == sides[2])
+        if is_unclear and layout not in ("channels_last", "channels_first"):
             raise InputError(
                 f"Heat maps of shape {tuple(shape)} do not show which axis has the points. Say "
                 "--point_format=channels_last or channels_first."
