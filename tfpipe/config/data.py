@@ -48,7 +48,7 @@ class DataOptions(Options):
             raise InputError("--record_shape is a height, a width and channels, such as 32,32,3.")
         if self.pool_units and not self.unit_column:
             raise InputError(
-                "--pool_units needs --unit_column, which names the units, in the run that is scored."
+                "--pool_units needs --unit_column, and goes to the run that is scored."
             )
 
     @property

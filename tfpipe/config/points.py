@@ -74,7 +74,8 @@ def places(flag: str, text: str, count: int, names: Sequence[str] | None) -> lis
         if point.isdecimal() and int(point) < count:
             return int(point)
         if point.isdecimal() or not names:
-            raise InputError(f"--{flag} has {point!r}, but the points are 0 to {count - 1}.")
+            hint = " --class_names would name them." * (not point.isdecimal())
+            raise InputError(f"--{flag} has {point!r}, but the points are 0 to {count - 1}.{hint}")
         if point not in names:
             raise InputError(f"--{flag}: there is no point {point!r}.{suggestion(point, names)}")
         return names.index(point)
