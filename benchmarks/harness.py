@@ -70,7 +70,7 @@ def _from_results(path):
         "answers": answers,
         "passes": results["timing"].get("model_passes"),
         "note": f"{results['runtime']}, {results['precision']}, "
-        f"{results['mean_views']:.3g} passes, {results['rechecked']} rechecked",
+        f"{results['mean_views']:.3g} passes, {results.get('rechecked', 0)} rechecked",
     }
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import shutil
@@ -121,3 +122,24 @@ def test_the_docs_python_runs(page, pets):
     names = {"model": pets.model, "images": pets.images / 255, "labels": pets.labels}
     for block in blocks:
         exec(block, names)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_starts_with_an_example_that_parses_and_lists_a_flag_once(name, capsys):
+    execute([name, "--help"])
+    lines = capsys.readouterr().out.splitlines()
+    _, _, *example = shlex.split(lines[2])
+    listed = [line[4:].partition("=")[0] for line in lines if line.startswith("  --")]
+    assert listed[: len(example)] == [flag[2:].partition("=")[0] for flag in example]
+    assert len(flags.parse(example, COMMANDS[name].options)) == len(example)
+    assert len(listed) == len(set(listed))
+    assert ("dask" in listed) == (name in ("evaluate", "predict", "analyze", "robustness"))
+
+
+def test_help_into_a_closed_pipe_is_no_error():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "tfpipe", "evaluate", "--help"]
+    done = subprocess.run(command, cwd=ROOT, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (0, b"")

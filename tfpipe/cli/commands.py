@@ -27,6 +27,7 @@ from tfpipe.store.results import Results
 @dataclasses.dataclass(frozen=True)
 class Command:
     purpose: str
+    example: str
     options: type[CommandOptions]
     # Flags that are needed. Where an entry has several, one of them is.
     required: tuple[str, ...]
@@ -81,6 +82,7 @@ def _packed(packed: Any, _: Any) -> int:
 COMMANDS = {
     "evaluate": Command(
         "Score a model on labelled images, with test-time augmentation.",
+        "--model=model.keras --normalize=unit --data=test --views=flip",
         EvaluateOptions,
         ("model", "data"),
         _results("terminal"),
@@ -88,6 +90,7 @@ COMMANDS = {
     ),
     "predict": Command(
         "Predict images that have no labels.",
+        "--model=model.keras --normalize=unit --data=photos",
         PredictOptions,
         ("model", "data"),
         _results("terminal"),
@@ -95,6 +98,7 @@ COMMANDS = {
     ),
     "compare": Command(
         "Pair two finished runs by image, and gate on the difference.",
+        "--baseline=runs/old --candidate=runs/new --max_drop=0.005",
         CompareOptions,
         ("baseline", "candidate"),
         _comparison,
@@ -104,6 +108,7 @@ COMMANDS = {
     ),
     "robustness": Command(
         "Score corruptions at several strengths, each against the clean images.",
+        "--model=model.keras --normalize=unit --data=test --corruptions='jpeg([50,20,10])'",
         RobustnessOptions,
         ("model", "data"),
         _results("robustness"),
@@ -111,6 +116,7 @@ COMMANDS = {
     ),
     "watch": Command(
         "Score each new checkpoint of a training.",
+        "--model=checkpoints --normalize=unit --data=validation",
         WatchOptions,
         ("model", "data"),
         _results("watching"),
@@ -118,21 +124,28 @@ COMMANDS = {
     ),
     "preview": Command(
         "Draw each view of a few images, as the model gets them.",
+        "--model=model.keras --normalize=unit --data=test --views=affine5 --sheet=views.png",
         PreviewOptions,
         ("data",),
         _path("The sheet"),
     ),
     "export": Command(
         "Write one SavedModel with the preprocessing, views and merge inside.",
+        "--model=model.keras --normalize=unit --export_dir=exported",
         ExportOptions,
         ("model",),
         _path("The float32 SavedModel"),
     ),
     "pack": Command(
-        "Write a data set as sharded TFRecords.", PackOptions, ("data", "output_dir"), _packed
+        "Write a data set as sharded TFRecords.",
+        "--data=test --output_dir=packed",
+        PackOptions,
+        ("data", "output_dir"),
+        _packed,
     ),
     "analyze": Command(
         "Find which views are worth their cost.",
+        "--model=model.keras --normalize=unit --data=test --max_views=5",
         AnalyzeOptions,
         ("model run", "data run"),
         _results("analysis"),
@@ -140,6 +153,7 @@ COMMANDS = {
     ),
     "pseudo-label": Command(
         "Label images with a model, and retrain on them.",
+        "--model=model.keras --normalize=unit --data=unlabelled --min_confidence=0.95",
         PseudoLabelOptions,
         ("model", "data"),
         _results("pseudo_labels"),
@@ -147,6 +161,7 @@ COMMANDS = {
     ),
     "study": Command(
         "Measure augmentations for training.",
+        "--model=my:net --data=train --validation_data=val --test_data=test --augmentations=flip",
         StudyOptions,
         ("model", "data", "validation_data", "test_data", "augmentations"),
         _results("study"),

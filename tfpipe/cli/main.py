@@ -1,5 +1,6 @@
 """`tfpipe COMMAND FLAGS`."""
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -7,6 +8,7 @@ from typing import NoReturn
 import tfpipe
 from tfpipe.cli import process
 from tfpipe.cli.commands import COMMANDS
+from tfpipe.cli.help import describe
 from tfpipe.config import flags
 from tfpipe.errors import InputError, suggestion
 from tfpipe.report.progress import printable
@@ -46,7 +48,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
         raise InputError(f"There is no command {name!r}.{suggestion(name, COMMANDS)}")
     command = COMMANDS[name]
     if _HELP.intersection(rest):
-        print(f"tfpipe {name}: {command.purpose}\n\n{flags.describe(command.options)}")
+        with contextlib.suppress(BrokenPipeError):  # As under `head`.
+            print(describe(name, command), flush=True)
         return 0
     keywords = flags.parse(rest, command.options)
     for either in map(str.split, command.required):

@@ -31,9 +31,19 @@ POOL = (
     "shear(10)) * flip"
 )
 
+_OF_LABELS = (
+    *("ranking", "label_column", "label_key", "label_offset", "label_format", "no_label"),
+    *("uncertain_label", "group_by", "restrict_classes", "ordered_classes", "tolerance"),
+    *("mask_dir", "mask_values", "rle_order", "void_label", "save_masks"),
+    *("pck_threshold", "pck_scale"),
+)
+_OF_A_RUN = ("run", "cluster", "max_unreadable", "unit_column", "pool_units", "probabilities")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluateOptions(CommandOptions):
+    UNUSED: ClassVar[tuple[str, ...]] = ("top_k",)
+
     data: DataOptions
     model: ModelOptions
     task: TaskOptions
@@ -95,6 +105,7 @@ class EvaluateOptions(CommandOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PredictOptions(EvaluateOptions):
+    UNUSED: ClassVar[tuple[str, ...]] = _OF_LABELS
     DEFAULTS: ClassVar = {"views": "identity"}  # With no labels, nothing shows that a view harms.
     HELP: ClassVar = {"views": "The policy, such as 'flip'. Measure it with evaluate first."}
 
@@ -107,6 +118,8 @@ class SheetOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PreviewOptions(EvaluateOptions):
+    UNUSED = (*_OF_LABELS, *_OF_A_RUN, "output", "merge", "top_k", "set_threshold", "ensemble")
+
     preview: SheetOptions
 
 
@@ -117,6 +130,13 @@ class SavedModelOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportOptions(PredictOptions):
+    UNUSED = (*_OF_LABELS, *_OF_A_RUN, "runtime", "bit_depth", "limit", "output_dir", "thumbnails")
+    HELP: ClassVar = {
+        **PredictOptions.HELP,
+        "data": "Labelled data, only to name the classes.",
+        "overwrite": "Replace an earlier export in --export_dir.",
+    }
+
     export: SavedModelOptions
 
 
@@ -190,6 +210,15 @@ class SearchOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AnalyzeOptions(EvaluateOptions):
+    UNUSED = (
+        "top_k",
+        "ranking",
+        "ensemble",
+        "adaptive",
+        "agreement",
+        "audit_share",
+        "save_outputs",
+    )
     DEFAULTS: ClassVar = {"views": POOL}
     HELP: ClassVar = {
         "views": "The pool to choose from. It must have identity.",
@@ -215,7 +244,7 @@ class AnalyzeOptions(EvaluateOptions):
 
     def for_pool(self, output_dir: str | None) -> EvaluateOptions:
         """Of the evaluation that saves the pool's outputs."""
-        layers = {name: getattr(self, name) for name in EvaluateOptions._layers()}
+        layers = {name: getattr(self, name) for name in EvaluateOptions.layers()}
         layers["run"] = dataclasses.replace(self.run, save_outputs=True)
         if self.run.precision == "auto" and (self.search.target or self.search.coverage):
             # auto mends the near ties of a threshold that is known, and this one is not yet.

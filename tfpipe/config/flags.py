@@ -1,7 +1,6 @@
 """From a command line to a command's keywords, through absl's flags."""
 
 import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,7 +20,7 @@ def parse(arguments: Sequence[str], options: type[CommandOptions]) -> dict[str, 
 
 
 def keywords_of(arguments: Sequence[str], options: type[CommandOptions]) -> dict[str, Any]:
-    declared = _flags_of(options)
+    declared = flags_of(options)
     values = flags.FlagValues()
     for name, option in declared.items():
         values[name] = flags.Flag(
@@ -46,19 +45,7 @@ def keywords_of(arguments: Sequence[str], options: type[CommandOptions]) -> dict
     return keywords | ({"read_from": tuple(flagfiles)} if flagfiles else {})
 
 
-def describe(options: type[CommandOptions]) -> str:
-    entries = ["  --flagfile\n      Read flags from a file, one a line. A later flag wins."]
-    for name, option in _flags_of(options).items():
-        default = "" if option.default in (None, (), False) else f"={option.default}"
-        choices = f" One of: {', '.join(option.choices)}." if option.choices else ""
-        text = textwrap.fill(
-            option.help + choices, 96, initial_indent=" " * 6, subsequent_indent=" " * 6
-        )
-        entries.append(f"  --{name}{default}\n{text}")
-    return "\n".join(entries)
-
-
-def _flags_of(options: type[CommandOptions]) -> dict[str, Option]:
+def flags_of(options: type[CommandOptions]) -> dict[str, Option]:
     return {name: one for name, one in options.declared().items() if one.kind != "python"}
 
 

@@ -141,13 +141,20 @@ class CommandOptions:
     WITHOUT: ClassVar[tuple[str, ...]] = ()
     DEFAULTS: ClassVar[Mapping[str, Any]] = {}
     HELP: ClassVar[Mapping[str, str]] = {}
+    # Options, or layers by their names, that it takes only for the sake of shared flagfiles.
+    UNUSED: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         """Checks what involves several layers."""
 
     @classmethod
-    def _layers(cls) -> dict[str, Any]:
+    def layers(cls) -> dict[str, Any]:
         return {field.name: field.type for field in dataclasses.fields(cls)}
+
+    @classmethod
+    def uses(cls, option: str) -> bool:
+        own = (name for name, layer in cls.layers().items() if option in layer.declared())
+        return option not in cls.UNUSED and not set(own) <= set(cls.UNUSED)
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
@@ -155,7 +162,7 @@ class CommandOptions:
             name: dataclasses.replace(
                 one, default=cls.DEFAULTS.get(name, one.default), help=cls.HELP.get(name, one.help)
             )
-            for layer in cls._layers().values()
+            for layer in cls.layers().values()
             for name, one in layer.declared().items()
             if name not in cls.WITHOUT
         }
@@ -174,14 +181,14 @@ class CommandOptions:
             return cls.of(keywords_of([f"--flagfile={path}"], cls) | named)
         left = {**cls.DEFAULTS, **{k: v for k, v in keywords.items() if not _is_unset(v)}}
         layers = {}
-        for name, layer in reversed(cls._layers().items()):
+        for name, layer in reversed(cls.layers().items()):
             layers[name] = layer.of(left)
             left = {key: left[key] for key in left.keys() - layer.declared().keys()}
         return cls(**layers)
 
     def changed(self, *affecting: str) -> dict[str, Any]:
         """The options that differ from their defaults; if given, only those with such `affects`."""
-        values = {k: v for name in self._layers() for k, v in getattr(self, name).values().items()}
+        values = {k: v for name in self.layers() for k, v in getattr(self, name).values().items()}
         return {
             name: values[name]
             for name, one in self.declared().items()
