@@ -134,8 +134,9 @@ def _frozen(function: Any, name: str) -> Graph:
         return freeze(function)
     except (ValueError, tf.errors.OpError) as error:
         raise InputError(
-            f"Cannot freeze {name}. Does it change its variables as it runs? Keras's export leaves "
-            "random augmentation layers on: give the .keras file, or export without them. "
+            f"Cannot freeze {name}. Does it change its variables as it runs, as dropout that is "
+            "forced on does? Keras's export leaves random augmentation layers on: give the .keras "
+            "file, or export without them. "
             + brief(error)
         ) from error
 
