@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import importlib.util
 import os
+import platform
 import runpy
 import shutil
 import subprocess
@@ -79,6 +80,11 @@ def _own_environment(also_needed: list[str]) -> str:
     done = folder / f"installed-{digest[:16]}"
     if done.exists():
         return python
+    if sys.version_info >= (3, 14) or (sys.platform, platform.machine()) == ("darwin", "x86_64"):
+        sys.exit(
+            "The pinned dependencies have wheels for Python 3.11 to 3.13, on Linux and on Macs "
+            "with Apple silicon. Run this with such a Python."
+        )
     with open(ROOT / ".venv.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not done.exists():

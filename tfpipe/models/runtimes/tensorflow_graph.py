@@ -136,8 +136,7 @@ def _frozen(function: Any, name: str) -> Graph:
         raise InputError(
             f"Cannot freeze {name}. Does it change its variables as it runs, as dropout that is "
             "forced on does? Keras's export leaves random augmentation layers on: give the .keras "
-            "file, or export without them. "
-            + brief(error)
+            "file, or export without them. " + brief(error)
         ) from error
 
 
