@@ -1,5 +1,6 @@
 import dataclasses
 import shutil
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -13,14 +14,16 @@ from tests import pages, samples
 from tests.pages import unhurried  # noqa: F401
 from tfpipe.config.data import DataOptions
 from tfpipe.config.tasks import ClassificationOptions
+from tfpipe.data.class_names import OwnNames
+from tfpipe.data.class_words import words_for
 from tfpipe.data.masks import palette
 from tfpipe.data.opening import open_source
 from tfpipe.data.sources import records
-from tfpipe.report import figures, pictures, sections
+from tfpipe.report import figures, pictures, sections, terminal
 from tfpipe.report.charts import Axis, bar_chart, line_chart, scatter_chart
 from tfpipe.report.page import Code, Facts, Gallery, Picture, Section, Table, render_page
 from tfpipe.tasks.classification import Classification
-from tfpipe.tasks.figures import Series
+from tfpipe.tasks.figures import Histogram, Series
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;{{ 7*7 }}<script>"
 QUIET = {"precision": "float32", "quiet": True, "normalize": "unit"}
@@ -41,6 +44,7 @@ def test_it_opens_with_the_score_the_gain_its_significance_and_the_cost(pets, fl
     assert f"loss of {single - both:.4f}" in page.answer
     assert ("not significant" in page.answer) == (results.comparison["p_value"] >= 0.05)
     assert "2 model passes an image" in page.answer
+    assert page.all("header")[0].text.count("model passes") == 1
 
 
 @pytest.mark.parametrize(
@@ -81,9 +85,15 @@ def test_the_confusion_matrix_is_scikit_learns(pets, flipped):
 def test_each_gallery_has_the_right_images_under_their_own_names(pets, flipped):
     merged = pets.flip_mean()
     before, now = (p.argmax(1) == pets.labels for p in (pets.probabilities(), merged))
-    kinds = {"Fixed": now & ~before, "Broken": before & ~now, "Confidently wrong": ~now}
-    for title, qualifies in kinds.items():
-        surest = [at for at in np.argsort(-merged.max(1)) if qualifies[at]][:9]
+    kinds = {
+        "Confidently wrong": (~now, merged[np.arange(len(merged)), pets.labels], 27),
+        "Fixed": (now & ~before, -merged.max(1), 9),
+        "Broken": (before & ~now, -merged.max(1), 9),
+    }
+    assert flipped[1].all("figure")[0].titles()[0].startswith("Confidently wrong")
+    assert len(flipped[1].all("section")[0].all("figure")) == len(kinds)
+    for title, (qualifies, rank, most) in kinds.items():
+        surest = [at for at in np.argsort(rank) if qualifies[at]][:most]
         gallery = flipped[1].figure(title)
         assert [lines[-1] for lines in gallery.captions()] == [pets.ids[at] for at in surest]
         np.testing.assert_array_equal(gallery.images(), pets.images[surest])
@@ -115,7 +125,7 @@ def test_every_kind_of_block_escapes_every_text():
             Table([text], [[text]], text),
             Facts([(text, text)], text),
             Code(text, text),
-            Gallery([Picture(None, [text])], text),
+            Gallery([Picture(None, [text], text)], text),
             bar_chart(text, [text], [1], texts=[text]),
             line_chart(text, [Series(text, [1], [1])], x_label=text, y_label=text),
             scatter_chart(text, [(text, 1, 2, 3)], x_label=text, y_label=text, value_label=text),
@@ -127,6 +137,72 @@ def test_every_kind_of_block_escapes_every_text():
     assert [(e.tag, list(e.attributes)) for e in marked.all()] == [
         (e.tag, list(e.attributes)) for e in plain.all()
     ]
+
+
+@pytest.mark.parametrize(("count", "folded"), [(15, 0), (16, 6), (500, 190)])
+def test_a_long_table_is_folded_but_for_its_marked_row(count, folded):
+    table = Table(["n"], [[at] for at in range(count)], marked=12)
+    page = pages.parse(render_page("", [], [Section("", [table])]))
+    hidden = [int(row.text) for row in page.all("tr") if row.attributes.get("class") == "more"]
+    assert hidden == [at for at in range(10, 10 + folded) if at != 12]
+    assert len(page.all("details")) == bool(folded)
+
+
+@pytest.mark.parametrize(
+    ("values", "first", "last"),
+    [
+        ([0.05301, 0.358, 1], "0 to 0.1", "0.9 to 1"),
+        ([-31.7, 2, 18.2], "-35 to -30", "15 to 20"),
+        ([100_000.5, 100_004.2], "100,000.5 to 100,001", "100,004 to 100,004.5"),
+        ([0, 0], "-1 to -0.8", "0.8 to 1"),
+    ],
+)
+def test_a_histogram_has_round_bins_that_hold_every_value(values, first, last):
+    bars = figures.draw(Histogram("", np.array(values, np.float32))).bars
+    assert (bars[0].label, bars[-1].label) == (first, last)
+    assert sum(int(bar.text) for bar in bars) == len(values)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["n01440764", "n99999999"], "tench|n99999999"),
+        (["n01440764 Schleie, Tinca tinca", "n99999999 yeti"], "Schleie|yeti"),
+        (OwnNames(["n01440764", "n99999999"], ["n01440764", "yeti, snowman"]), "tench|yeti"),
+        (["n01440764 crane", "n99999999 crane"], "crane (n01440764)|crane (n99999999)"),
+        (None, "n01440764|n99999999"),
+    ],
+)
+def test_synsets_get_the_lists_words_or_else_imagenets(names, expected):
+    assert words_for(names)("n01440764|n99999999") == expected
+
+
+def test_a_timm_models_class_numbers_get_words_only_if_it_is_imagenets():
+    task = Classification(ClassificationOptions(), [1000])
+    row = {"prediction": np.array([2]), "confidence": np.array([0.5])}
+    shown = task.as_shown("resnet18.a1_in1k").presentation
+    assert shown.in_words(row)[1] == "2 great white shark (0.50)"
+    assert task.as_shown("birds.keras").presentation.in_words(row)[1] == "2 (0.50)"
+
+
+def test_people_read_words_and_files_keep_synsets(pets, capsys):
+    names = [f"n0000000{at} beast {at}, brute" for at in range(len(samples.CLASSES))]
+    data = pets.images[:30], pets.labels[:30]
+    old, new = (
+        tfpipe.evaluate(model, data, class_names=names, views="identity", **QUIET)
+        for model in (pets.model, samples.small_model(seed=1))
+    )
+    terminal.show(new)
+    assert "beast" in capsys.readouterr().out
+    page, compared = pages.report(new), tfpipe.compare(old, new)
+    assert page.figure("Confusion matrix").rows()[0][0] == "beast 0"
+    assert "beast 0 (n00000000)" in page.figure("Classes").text
+    for one in (page, pages.report(compared)):
+        assert one.captions()[0][0].startswith("label: beast")
+    assert pages.report(compared).figure("By class").rows()[0][0].startswith("beast")
+    assert new.per_class[0]["class"] == "n00000000"
+    for path in (Path(new.output_dir, "predictions.csv"), Path(compared.output_dir, "changes.csv")):
+        assert "beast" not in path.read_text()
 
 
 def test_a_name_that_is_not_unicode_is_spelt_out():

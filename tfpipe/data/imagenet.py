@@ -36,6 +36,17 @@ def has_order(names: list[str]) -> bool:
     return sum(_first_word(name) in known for name, known in pairs) > 0.9 * _CLASSES
 
 
+def numbered_words(model: str, outputs: int) -> list[str] | None:
+    """For a model that timm tags as trained on ImageNet. Its config lists no classes."""
+    if outputs != _CLASSES or not re.search(r"[._]in1k(_[0-9]+)?$", model):
+        return None
+    return [f"{at} {word}" for at, word in enumerate(_words().values())] or None
+
+
+def word_for(synset: str) -> str | None:
+    return _words().get(synset)
+
+
 def _are_synsets(labels: Sequence[str]) -> bool:
     return all(re.fullmatch("n[0-9]{8}", label) for label in labels)
 

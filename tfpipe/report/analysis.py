@@ -38,9 +38,14 @@ def show(results: Results) -> None:
 
 
 def page(
-    summary: Summary, sheet: Gallery | None, closer_look: Sequence[Section], flags: str
+    summary: Summary,
+    sheet: Gallery | None,
+    images: Sequence[Gallery | str],
+    errors: Section,
+    class_names: list[str] | None,
+    flags: str,
 ) -> str:
-    """`closer_look` has the recommended policy's mistakes and images."""
+    """`images` and `errors` are the recommended policy's."""
     known = summary["recommended"]["metrics"]
     names = [name for name in _shown_metrics(summary)[:2] if known[name] is not None]
     curves = [_curve(summary, name) for name in names]
@@ -53,6 +58,7 @@ def page(
         summary
         | {
             "metrics": [name for name in known if not (name == "top5" and is_trivial)],
+            "class_names": class_names,
             "units": {"pooled": summary["pooled"]},
         }
     )
@@ -70,13 +76,15 @@ def page(
         _title(summary),
         analysis_advice.opening(summary),
         [
+            Section("Quality against cost", curves),
+            Section("Held-out images, under the recommended policy", images),
+            Section("Policies", [_policies(summary)]),
             Section("Views", [sheet, _ASSUMPTION, _affinities(summary), _views(summary)]),
-            Section("Quality against cost", [*curves, _policies(summary)]),
             Section("Merges and weights", [_merges(summary), weights]),
             *analysis_decisions.sections(summary),
             Section("The recommended policy", [Code(flags, "policy.flags"), scope]),
+            errors,
             breakdown,
-            *closer_look,
             Section("Settings and timing", [Facts(facts)]),
         ],
         cautions=analysis_advice.cautions(summary),

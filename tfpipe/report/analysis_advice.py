@@ -3,7 +3,7 @@
 from typing import Any
 
 from tfpipe.report import analysis_decisions, sections
-from tfpipe.report.verdict import SIGNIFICANT, bounds, number
+from tfpipe.report.verdict import SIGNIFICANT, bounds, evidence, number
 
 Summary = dict[str, Any]
 
@@ -36,14 +36,10 @@ def _recommendation(summary: Summary) -> list[str]:
             *_why_no_tta(summary),
             *calibration,
         ]
-    changed = ""
-    if "fixed" in comparison:
-        changed = f" It fixed {comparison['fixed']:,} answers and broke {comparison['broken']:,}."
     return [
         f"{where} the recommended policy scores "
         f"{sections.answer(score, comparison, len(policy['views']))}",
-        f"The gain's 95% interval is {bounds(comparison['interval'], '+')} "
-        f"(p = {comparison['p_value']:.2g}).{changed} {' '.join(calibration)}".strip(),
+        " ".join([evidence(comparison), *calibration]),
         f"Its views: {', '.join(policy['views'])}.",
     ]
 

@@ -1,6 +1,7 @@
 """The parts of an analysis's page that need more than its results."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from tfpipe.data.canvas import Canvas
@@ -16,12 +17,12 @@ from tfpipe.views.policy import is_readable, parse_policy
 
 def illustrations(
     task: Task, rows: Rows, baseline: Rows | None, saved: ViewOutputs, source: Source | None
-) -> tuple[Gallery | None, list[Section]]:
-    """The view sheet, and a closer look at the policy that scored `rows`."""
+) -> tuple[Gallery | None, Sequence[Gallery | str], Section, list[str] | None]:
+    """The view sheet, the images and errors of the policy that scored `rows`, and the classes."""
     errors, sheet = figures.errors(task, rows, baseline), None
     if source is None:
         gone = "The images cannot be read again, so there are no pictures and no groups."
-        return None, [errors, Section("Images", [gone])]
+        return None, [gone], errors, task.class_names
     if used := saved.run["preprocessing"]:
         values: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in used.items()}
         canvas = Canvas(
@@ -31,7 +32,5 @@ def illustrations(
         built_in = [view for view in saved.header["views"] if ":" not in view and is_readable(view)]
         seed = int(saved.run["options"].get("seed", 0))
         sheet = view_sheet(source, saved.index, parse_policy(built_in).views, canvas, seed)
-    return sheet, [
-        errors,
-        Section("Images", galleries(task, rows, baseline, source, labelled=True)),
-    ]
+    images = galleries(task, rows, baseline, source, labelled=True)
+    return sheet, images, errors, task.class_names

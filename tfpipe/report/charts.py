@@ -28,7 +28,9 @@ class Axis:
     end: float
 
     @classmethod
-    def around(cls, label: str, values: Numbers, start: float, end: float) -> "Axis":
+    def around(
+        cls, label: str, values: Numbers, start: float, end: float, most_steps: int = 6
+    ) -> "Axis":
         """With round ticks that enclose the values."""
         finite = np.asarray(values, np.float64)
         finite = finite[np.isfinite(finite)]
@@ -36,8 +38,8 @@ class Axis:
         if high - low <= 1e-6 * max(abs(low), abs(high), 1e-6):
             margin = abs(low) / 20 or 1.0
             low, high = low - margin, high + margin
-        power = 10.0 ** math.floor(math.log10((high - low) / 6))
-        step = next(power * n for n in (1, 2, 5, 10) if (high - low) / (power * n) <= 6)
+        power = 10.0 ** math.floor(math.log10((high - low) / most_steps))
+        step = next(power * n for n in (1, 2, 5, 10) if (high - low) / (power * n) <= most_steps)
         if high - low >= 1 and (finite == finite.round()).all():
             step = max(step, 1.0) if high > 1 else step
         first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from tfpipe.data.class_words import Words, words_for
 from tfpipe.report import markdown, units
 from tfpipe.report.page import Table
 from tfpipe.report.progress import say
@@ -92,13 +93,16 @@ def gate(summary: Summary) -> list[str]:
     ]
 
 
-def tables(summary: Summary, most: int) -> list[Table]:
+def tables(summary: Summary, most: int, words: Words | None = None) -> list[Table]:
+    """A comparison's results have no class list, so without `words` only ImageNet's are known."""
+    words = words or words_for([entry["class"] for entry in summary["per_class"]])
+    classes = [entry | {"class": words(entry["class"])} for entry in summary["per_class"]]
     metrics = [[name, *_figures(entry)] for name, entry in summary["metrics"].items()]
     settings = [list(entry.values()) for entry in summary["settings"]]
     moved = functools.partial(_moved, most=most, counted=units.counted(summary))
     found = [
         Table(["metric", *_FIGURES], metrics, "Metrics"),
-        moved("class", "class", summary["class_metric"], summary["per_class"]),
+        moved("class", "class", summary["class_metric"], classes),
         *(moved(n, "value", summary["metric"], own) for n, own in summary["groups"].items()),
         Table(["setting", "baseline", "candidate"], settings, "Settings that differ"),
     ]

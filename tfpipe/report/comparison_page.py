@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from tfpipe import files
+from tfpipe.data.class_words import Words, words_for
 from tfpipe.data.pixels import picture
 from tfpipe.report import comparison
 from tfpipe.report.page import (
+    GALLERY_ROW,
     MOST_ROWS,
     THUMBNAIL_SIDE,
     Facts,
@@ -35,19 +37,22 @@ def page(
     """`changes` has the columns of `changes.csv`, and `places` those images' rows in the runs."""
     verdict, *failures = comparison.gate(summary) or [""]
     sides = [(side, summary[side]["run"]) for side in ("baseline", "candidate")]
+    words = words_for([name for run in runs for name in run.task.class_names or ()])
     return render_page(
         comparison.title(summary),
         list(filter(None, [verdict, *comparison.opening(summary)])),
         [
-            Section("What moved", comparison.tables(summary, MOST_ROWS)),
-            Section("Images", _galleries(changes, runs, places)),
+            Section("Images", _galleries(changes, runs, places, words)),
+            Section("What moved", comparison.tables(summary, MOST_ROWS, words)),
             Section("Runs", [Facts(sides)]),
         ],
         cautions=[*failures, *summary["notes"]],
     )
 
 
-def _galleries(changes: Rows, runs: Sequence[SavedRun], places: np.ndarray) -> list[Gallery | str]:
+def _galleries(
+    changes: Rows, runs: Sequence[SavedRun], places: np.ndarray, words: Words
+) -> list[Gallery | str]:
     kinds = {
         kind: which.tolist()
         for kind in ("broken", "fixed", "worse", "better", "changed")
@@ -64,7 +69,7 @@ def _galleries(changes: Rows, runs: Sequence[SavedRun], places: np.ndarray) -> l
     def tile(row: int) -> Picture:
         label = [f"label: {changes['label'][row]}"] if changes["label"][row] else []
         answers = [f"{side}: {changes[side][row] or 'none'}" for side in ("baseline", "candidate")]
-        return Picture(pictures.get(row), [*label, *answers, changes["id"][row]])
+        return Picture(pictures.get(row), list(map(words, label + answers)), changes["id"][row])
 
     found: list[Gallery | str] = []
     if kinds and not any(pictures.values()) and not runs[0].is_pooled:
@@ -74,7 +79,7 @@ def _galleries(changes: Rows, runs: Sequence[SavedRun], places: np.ndarray) -> l
         is_rest = kind not in ("broken", "fixed") and kinds.keys() & {"broken", "fixed"}
         title = f"Otherwise {kind}" if is_rest else kind
         tiles = list(map(tile, rows[:_GALLERY_SIZE]))
-        found.append(Gallery(tiles, f"{title.capitalize()}: {len(rows):,}"))
+        found.append(Gallery(tiles, f"{title.capitalize()}: {len(rows):,}", GALLERY_ROW))
     return found
 
 

@@ -1,37 +1,50 @@
 """Draws the figures that a task asks for."""
 
+import itertools
+
 import numpy as np
 
-from tfpipe.report.charts import bar_chart, line_chart
+from tfpipe.data.class_words import Words, words_for
+from tfpipe.report.charts import Axis, bar_chart, line_chart
 from tfpipe.report.page import Block, Section, Table
 from tfpipe.tasks.figures import Confusions, Counts, Curves, Figure, Histogram
 from tfpipe.tasks.task import Rows, Task
 
 _MATRIX_CLASSES = 20
 _TOP = 20
+_MOST_BINS = 12
 
 
 def errors(task: Task, rows: Rows, baseline: Rows | None) -> Section:
-    shown = task.presentation
-    return Section(shown.errors_title, list(map(draw, shown.errors(rows, baseline))))
+    shown, words = task.presentation, words_for(task.class_names)
+    return Section(shown.errors_title, [draw(one, words) for one in shown.errors(rows, baseline)])
 
 
-def draw(figure: Figure) -> Block | None:
+def answers(task: Task, rows: Rows) -> Section:
+    words = words_for(task.class_names)
+    return Section("Answers", [draw(one, words) for one in task.presentation.answers(rows)])
+
+
+def draw(figure: Figure, words: Words = str) -> Block | None:
     match figure:
         case Curves(title, series, x_label, y_label):
             return line_chart(title, series, x_label=x_label, y_label=y_label)
         case Histogram(title, values):
-            # NumPy refuses a range that is too narrow to divide.
-            low, high = float(values.min()), float(values.max())
-            edges = np.linspace(low, max(high, low + 1e-3 * abs(low) + 1e-9), 11)
-            counts, _ = np.histogram(values.astype(np.float64), edges)
-            labels = [f"{edges[at]:.4g} to {edges[at + 1]:.4g}" for at in range(len(counts))]
-            return _counted(title, labels, counts)
+            return _histogram(title, values)
         case Counts(title, names, counts):
             top = _largest(counts)
-            return _counted(title, list(map(str, names[top])), counts[top])
+            return _counted(title, list(map(words, names[top])), counts[top])
         case Confusions(label, prediction, names):
-            return _confusions(label, prediction, names)
+            return _confusions(label, prediction, np.array(list(map(words, names)), object))
+
+
+def _histogram(title: str, values: np.ndarray) -> Block:
+    edges = Axis.around("", values, 0, 1, most_steps=_MOST_BINS).ticks
+    # An edge may miss the least or the greatest value by a rounding error.
+    counts, _ = np.histogram(values.astype(np.float64).clip(edges[0], edges[-1]), edges)
+    return _counted(
+        title, [f"{a:,.10g} to {b:,.10g}" for a, b in itertools.pairwise(edges)], counts
+    )
 
 
 def _counted(title: str, labels: list[str], counts: np.ndarray) -> Block:

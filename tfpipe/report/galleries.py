@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 
+from tfpipe.data.class_words import words_for
 from tfpipe.data.source import Source
-from tfpipe.report.page import THUMBNAIL_SIDE, Gallery, Picture
+from tfpipe.report.page import GALLERY_ROW, THUMBNAIL_SIDE, Gallery, Picture
 from tfpipe.report.pictures import marked, overlay, photo, read_pictures
 from tfpipe.store.scores import take
 from tfpipe.tasks.presentation import ranked
@@ -16,7 +17,7 @@ def galleries(
     task: Task, rows: Rows, baseline: Rows | None, source: Source, *, labelled: bool
 ) -> list[Gallery]:
     """`baseline` has the single view's rows, if they differ from `rows`."""
-    shown = task.presentation
+    shown, words = task.presentation, words_for(task.class_names)
     rankings = shown.mistakes(rows, baseline) if labelled else shown.extremes(rows)
     if not labelled:
         disagreement = rows["disagreement"]
@@ -37,17 +38,18 @@ def galleries(
         lines = [
             *([f"label: {label}"] if label is not None else []),
             *([f"single: {before}", f"TTA: {now}"] if before != now else [now]),
-            source.name_of(index),
         ]
+        lines, name = list(map(words, lines)), source.name_of(index)
         if (pixels := found.get(index)) is None:
-            return [Picture(None, lines)]
+            return [Picture(None, lines, name)]
         if marks := shown.marks(own):
             pixels = marked(pixels, marks, THUMBNAIL_SIDE)
         maps = shown.overlays(own, source).items()
-        return [Picture(photo(pixels), lines), *(Picture(overlay(pixels, m), [t]) for t, m in maps)]
+        overlays = [Picture(overlay(pixels, classes), [title]) for title, classes in maps]
+        return [Picture(photo(pixels), lines, name), *overlays]
 
     return [
-        Gallery([tile for row in picked for tile in tiles(row)], title)
+        Gallery([tile for row in picked for tile in tiles(row)], title, GALLERY_ROW)
         for title, picked in chosen.items()
         if picked
     ]

@@ -18,6 +18,9 @@ THUMBNAIL_SIDE = 128
 # These bound the size of a page, whatever the size of the data.
 MOST_ROWS = 200
 _MOST_CHARACTERS = 160
+# A table of more rows than the first number shows the second, until it is unfolded.
+_LONG_TABLE, _FOLDED_TABLE = 15, 10
+GALLERY_ROW = 9  # The pictures that fit across a page.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Table:
     title: str = ""
     shades: Sequence[Sequence[float]] | None = None
     marked: int | None = None  # A row to stress.
+
+    @property
+    def fold_after(self) -> int | None:
+        return _FOLDED_TABLE if len(self.rows) > _LONG_TABLE and not self.shades else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +61,7 @@ class Picture:
 
     source: str | None
     caption: Sequence[str]
+    name: str = ""  # The image's own, which is kept to one line.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +69,7 @@ class Gallery:
     kind: ClassVar[str] = "gallery"
     pictures: Sequence[Picture]
     title: str = ""
+    fold_after: int | None = None
 
 
 Block = str | Table | Facts | Code | Gallery | Plot | Bars

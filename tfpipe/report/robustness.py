@@ -49,9 +49,10 @@ def page(summary: Summary, caption: str, tiles: Sequence[Tile], flags: str) -> s
         _title(summary),
         _opening(summary),
         [
-            Section("By strength", [guide, *curves[:_MOST_CURVES]] if curves else []),
-            Section("Each corruption", [_changes(summary), *_tables(summary)]),
             Section("Images", [Gallery(pictures, caption) if pictures else None]),
+            Section("By strength", [guide, *curves[:_MOST_CURVES]] if curves else []),
+            Section("At one strength", [_changes(summary)]),
+            Section("Each corruption", list(_tables(summary))),
             sections.run_facts({"merge": "none", **summary}, flags),
         ],
         cautions=_cautions(summary),
@@ -180,7 +181,7 @@ def _changes(summary: Summary) -> Bars | None:
     ]
     changes = [one["against_clean"] for _, one in pairs]
     return bar_chart(
-        f"Change in {summary['metric']} from the clean images, where there is one strength",
+        f"Change in {summary['metric']} from the clean images",
         [name + f", {one['model']}" * (len(summary["models"]) > 1) for name, one in pairs],
         [one["difference"] or 0.0 for one in changes],
         intervals=[one["interval"] for one in changes],

@@ -40,10 +40,10 @@ def opening(summary: dict[str, Any]) -> list[str]:
         ]
     names = (summary["headline"], summary["interval"]["metric"])
     metrics = {name: summary["metrics"][name] for name in names}
-    detail = verdict.gain_sentence(summary)
+    comparison = summary["comparison"] if len(summary["views"]) > 1 else None
+    detail = verdict.evidence(comparison) if comparison else None
     if not detail and len(summary["views"]) > 1:
         detail = "No single view of this model was scored, so the gain from TTA is not known."
-    comparison = summary["comparison"] if len(summary["views"]) > 1 else None
     subject = "The model"
     if "models" in summary:
         is_best = summary["model"] == summary["models"][0]["model"]
@@ -70,7 +70,7 @@ def per_view(summary: dict[str, Any], lower_is_better: bool) -> Bars | None:
 def scores(summary: dict[str, Any], lower_is_better: bool) -> Section:
     has_baseline = len(summary["views"]) > 1 and summary["baseline"]
     cost = _quality_against_cost(summary, lower_is_better) if has_baseline else None
-    return Section("Quality and cost", [cost, tables.metrics(summary), tables.models(summary)])
+    return Section("Quality and cost", [cost, tables.metrics(summary)])
 
 
 def _quality_against_cost(summary: dict[str, Any], lower_is_better: bool) -> Plot | None:

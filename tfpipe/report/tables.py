@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tfpipe.data.class_words import words_for
 from tfpipe.report.page import Table
 from tfpipe.report.units import counted
 from tfpipe.report.verdict import bounds, number
@@ -56,7 +57,14 @@ def classes(summary: dict[str, Any], *, is_brief: bool = False) -> Table | None:
     score = next((name for name in _CLASS_SCORES if name in entries[0]), list(entries[0])[-1])
     ranked = sorted(entries, key=lambda entry: (entry.get("examples") == 0, entry[score] or 0))
     shown = [name for name in entries[0] if not (is_brief and name in _COUNTS)]
-    rows = [[str(entry["class"]), *(_cell(entry[name]) for name in shown[1:])] for entry in ranked]
+    words = words_for(summary.get("class_names"))
+
+    def named(stored: str) -> str:
+        """The page has room for the name in the files too."""
+        text = words(stored)
+        return text if is_brief or stored in text else f"{text} ({stored})"
+
+    rows = [[named(str(one["class"])), *(_cell(one[name]) for name in shown[1:])] for one in ranked]
     return Table(shown, rows, f"Classes, the lowest {score} first")
 
 

@@ -4,6 +4,8 @@ import collections
 import math
 from typing import Any
 
+from tfpipe.data.class_words import words_for
+
 SIGNIFICANT = 0.05
 
 
@@ -23,13 +25,25 @@ def gain_sentence(summary: dict[str, Any]) -> str | None:
         verdict = "TTA does not clearly help"
     else:
         verdict = "TTA helps" if comparison["gain"] > 0 else "TTA hurts"
-    changed = ""
-    if "fixed" in comparison:
-        changed = f" It fixed {comparison['fixed']:,} answers and broke {comparison['broken']:,}."
     return (
         f"{verdict}: the gain in {comparison['metric']} is {_gain(comparison)} "
-        f"for {summary['mean_views']:.3g} model passes an image.{changed}"
+        f"for {summary['mean_views']:.3g} model passes an image.{_changed(comparison)}"
     )
+
+
+def evidence(comparison: dict[str, Any]) -> str:
+    """For a page, whose headline has the gain itself."""
+    return (
+        f"TTA's gain in {comparison['metric']} has a 95% interval of "
+        f"{bounds(comparison['interval'], '+')} (p = {comparison['p_value']:.2g})."
+        f"{_changed(comparison)}"
+    )
+
+
+def _changed(comparison: dict[str, Any]) -> str:
+    if "fixed" not in comparison:
+        return ""
+    return f" It fixed {comparison['fixed']:,} answers and broke {comparison['broken']:,}."
 
 
 def _gain(comparison: dict[str, Any]) -> str:
@@ -43,8 +57,9 @@ def findings(summary: dict[str, Any]) -> list[str]:
     if len(summary["views"]) > 1 and (auc := (summary.get("comparison") or {}).get("auc")):
         found.append(f"The gain from TTA in auc is {_gain(auc)}.")
     if "positive_class" in summary:
+        positive = words_for(summary.get("class_names"))(summary["positive_class"])
         found.append(
-            f"The positive class is {summary['positive_class']}, the second. It is the answer "
+            f"The positive class is {positive}, the second. It is the answer "
             f"above a probability of {summary['threshold']:.4g}."
         )
     return found
@@ -103,8 +118,9 @@ def _no_better_than_commonest(summary: dict[str, Any]) -> str | None:
         return None
     verdict = "does worse" if is_clear else "is not clearly better"
     others = "balanced_accuracy and auc" if "auc" in summary["metrics"] else "balanced_accuracy"
+    name = words_for(summary.get("class_names"))(rival["class"])
     return (
-        f"Always answering {rival['class']}, the commonest class, would score top1 "
+        f"Always answering {name}, the commonest class, would score top1 "
         f"{number(rival['top1'])}. The model {verdict}: its gain is {_gain(rival)}. See {others}."
     )
 

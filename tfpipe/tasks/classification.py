@@ -166,9 +166,7 @@ class _Presentation(Presentation):
             before = self.task.metrics.per_image_score(baseline)
             for title, changed in (("Fixed", hits & ~before), ("Broken", before & ~hits)):
                 rankings[f"{title} by TTA: {changed.sum():,}"] = changed * rows["confidence"]
-        if self.task.outputs > 2:  # Or these are the first of the suspects.
-            rankings["Confidently wrong"] = ~hits * rows["confidence"]
-        return rankings | {SUSPECTS: self._doubt(rows)}
+        return {SUSPECTS: self._doubt(rows)} | rankings
 
     def answers(self, rows: Rows) -> list[Figure]:
         return [self._most_frequent(np.bincount(rows["prediction"])), *super().answers(rows)]

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from tfpipe.data.class_words import words_for
 from tfpipe.data.source import Source
 from tfpipe.tasks.figures import Counts, Figure, Histogram, Marks
 from tfpipe.tasks.scoring import Tensors
@@ -14,7 +15,7 @@ from tfpipe.tasks.task import Rows, TaskPart
 # A gallery's title, and a number for each image: those above zero qualify, the highest first.
 Rankings = dict[str, np.ndarray]
 
-SUSPECTS = "Labels that the model doubts most, from suspects.csv"
+SUSPECTS = "Confidently wrong, or wrongly labelled"
 
 
 class Presentation(TaskPart, abc.ABC):
@@ -48,7 +49,8 @@ class Presentation(TaskPart, abc.ABC):
     def caption(self, merged: np.ndarray) -> str:
         """One view's answer for one image, in a few words."""
         shares = merged.reshape(-1, self.task.outputs).mean(0)
-        return f"{self.task.names[shares.argmax()]} {shares.max():.2f}"
+        name = words_for(self.task.class_names)(self.task.names[shares.argmax()])
+        return f"{name} {shares.max():.2f}"
 
     def in_words(self, row: Rows) -> tuple[str | None, str]:
         """One image's label and answer, as `predictions.csv` has them."""

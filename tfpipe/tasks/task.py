@@ -7,6 +7,7 @@ batch size, device count nor a resume can change a total.
 from __future__ import annotations
 
 import abc
+import copy
 import dataclasses
 import functools
 import importlib
@@ -85,6 +86,14 @@ class Task(TaskSpec, abc.ABC):
             self.own_names = own_names if isinstance(own_names, OwnNames) else OwnNames(own_names)
         self.class_names = read_class_names(options.class_names, self.outputs) or self.own_names
         self.scoring, self.presentation = scoring(self), presentation(self)
+
+    def as_shown(self, model: str) -> Task:
+        """For a report: with words beside the class numbers, if the model's name tells them."""
+        if self.class_names or not (names := imagenet.numbered_words(model, self.outputs)):
+            return self
+        shown = copy.copy(self)
+        shown.class_names, shown.presentation = names, self.PARTS[1](shown)
+        return shown
 
     def _count_outputs(self, shape: list[int]) -> int:
         if math.prod(shape) != max(shape):
