@@ -25,7 +25,7 @@ _COMMAND = "compare"
 _REPORT, _CHANGES = "report.html", "changes.csv"
 
 
-def compare(baseline: Any, candidate: Any, **keywords: Any) -> Results:
+def compare(baseline: Any = None, candidate: Any = None, **keywords: Any) -> Results:
     """Pairs two finished runs by image, and says what moved and whether the candidate may pass.
 
     Args:
@@ -40,6 +40,8 @@ def compare(baseline: Any, candidate: Any, **keywords: Any) -> Results:
         InputError: The options are wrong, or the runs cannot be compared as they ask.
     """
     options = CompareOptions.of({"baseline": baseline, "candidate": candidate, **keywords})
+    if options.pair.baseline is None or options.pair.candidate is None:
+        raise InputError("A comparison needs --baseline and --candidate.")
     runs = [open_run(options.pair.baseline), open_run(options.pair.candidate)]
     folder = _folder(options, runs)
     notes = _cautions(runs)

@@ -26,9 +26,10 @@ from tfpipe.views.steps import View
 
 def preview(model: Any = None, data: Any = None, **keywords: Any) -> str:
     """Draws a labelled sheet, with each view's prediction if a model is given. Returns its path."""
-    if model is None:
+    keywords = PreviewOptions.with_flagfile({"model": model, "data": data, **keywords})
+    if (model := keywords.get("model")) is None:
         keywords = {"image_size": 224, "resize": "crop", **keywords}
-    options = PreviewOptions.of({"model": model, "data": data, **keywords})
+    options = PreviewOptions.of(keywords)
     path, count = options.preview.sheet, options.preview.images
     if not path.lower().endswith(".png"):
         raise InputError("--sheet must be a .png file.")

@@ -168,17 +168,22 @@ class CommandOptions:
         }
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Self:
+    def with_flagfile(cls, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """A keyword replaces the same flag of a `flagfile`."""
+        if not (path := keywords.get("flagfile")):
+            return dict(keywords)
+        from tfpipe.config.flags import keywords_of  # It reads these declarations.
+
+        # None is a function's default, and "" takes a flag back.
+        named = {k: v for k, v in keywords.items() if v is not None and k != "flagfile"}
+        return keywords_of([f"--flagfile={path}"], cls) | named
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
         declared = [*cls.declared(), "flagfile"]
         for name in keywords.keys() - set(declared):
             raise InputError(f"There is no option {name!r}.{suggestion(name, declared)}")
-        if path := keywords.get("flagfile"):
-            from tfpipe.config.flags import keywords_of  # It reads these declarations.
-
-            # None is a function's default, and "" takes a flag back.
-            named = {k: v for k, v in keywords.items() if v is not None and k != "flagfile"}
-            return cls.of(keywords_of([f"--flagfile={path}"], cls) | named)
+        keywords = cls.with_flagfile(keywords)
         left = {**cls.DEFAULTS, **{k: v for k, v in keywords.items() if not _is_unset(v)}}
         layers = {}
         for name, layer in reversed(cls.layers().items()):
