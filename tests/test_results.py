@@ -59,6 +59,14 @@ def test_a_submission_has_the_tables_own_ids_and_the_folds_mean(pets):
     np.testing.assert_allclose(found[CLASSES], expected, atol=1e-5)
 
 
+def test_a_submission_passes_over_an_id_that_images_share(pets):
+    pd.DataFrame({"Image": pets.ids[:4], "Id": "new_whale"}).to_csv("sample.csv", index=False)
+    options = {**pets.options, "data": "sample.csv", "image_dir": pets.folder}
+    results = tfpipe.predict(**options, probabilities=True)
+    found = pd.read_csv(f"{results.output_dir}/submission.csv")
+    assert list(found["Image"]) == list(pets.ids[:4])
+
+
 def test_python_takes_a_flagfile_and_a_set_has_its_answer():
     tiny_model().save("m.keras")
     flags = "--model=m.keras --normalize=unit --views=d4 --threshold=0 --set_threshold=1"

@@ -48,6 +48,10 @@ def source_of_rows(
         raise InputError(f"The name {error.object!a} is not UTF-8. Rename it.") from None
     if not len(ids):
         raise InputError(f"{header.table} has no rows.")
+    written = compact(own_ids) if own_ids else None
+    # Kaggle's whales have their label under `Id`.
+    if own_ids and ("" in own_ids or len(set(own_ids)) < len(np.unique(ids))):
+        id_at, written = header.path, None
     columns = {at: builder.build() for at, builder in builders.items()}
     labels = {name: columns[at] for name, at in label_at.items()}
     if list(labels) == ["label"]:
@@ -59,7 +63,7 @@ def source_of_rows(
         Candidates(labels, refusal) if refusal else labels,
         {name: columns[at] for name, at in group_at.items()},
         listed_in,
-        compact(own_ids) if own_ids else None,
+        written,
     )
     if not request.labelled:
         source.id_column = header.names[id_at] or "id"
