@@ -67,6 +67,13 @@ def test_a_submission_passes_over_an_id_that_images_share(pets):
     assert list(found["Image"]) == list(pets.ids[:4])
 
 
+def test_pooled_units_imply_a_submission(pets):
+    pd.DataFrame({"path": pets.ids[:4], "case": list("aabb")}).to_csv("cases.csv", index=False)
+    options = {**pets.options, "data": "cases.csv", "image_dir": pets.folder}
+    results = tfpipe.predict(**options, unit_column="case", pool_units=True)
+    assert list(pd.read_csv(f"{results.output_dir}/submission.csv")["case"]) == ["a", "b"]
+
+
 def test_python_takes_a_flagfile_and_a_set_has_its_answer():
     tiny_model().save("m.keras")
     flags = "--model=m.keras --normalize=unit --views=d4 --threshold=0 --set_threshold=1"

@@ -246,7 +246,7 @@ def make_pipeline(
         has_ensemble=options.model.ensemble,
         keeps_outputs=options.run.save_outputs,
         pools_units=pools_units,
-        wants_numbers="probabilities" in options.changed(),
+        wants_numbers=bool(asked.values().get("probabilities")),
         metric=options.ranking.metric,
     )
 
