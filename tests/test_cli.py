@@ -134,6 +134,8 @@ def test_help_starts_with_an_example_that_parses_and_lists_a_flag_once(name, cap
     assert len(flags.parse(example, COMMANDS[name].options)) == len(example)
     assert len(listed) == len(set(listed))
     assert ("dask" in listed) == (name in ("evaluate", "predict", "analyze", "robustness"))
+    if name == "export":  # Its --data is labelled.
+        assert {"label_column", "restrict_classes"} <= set(listed)
 
 
 def test_help_into_a_closed_pipe_is_no_error():

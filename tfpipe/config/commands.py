@@ -31,11 +31,13 @@ POOL = (
     "shear(10)) * flip"
 )
 
-_OF_LABELS = (
-    *("ranking", "label_column", "label_key", "label_offset", "label_format", "no_label"),
-    *("uncertain_label", "group_by", "restrict_classes", "ordered_classes", "tolerance"),
+_OF_SCORES = (
+    *("ranking", "group_by", "ordered_classes", "tolerance", "pck_threshold", "pck_scale"),
     *("mask_dir", "mask_values", "rle_order", "void_label", "save_masks"),
-    *("pck_threshold", "pck_scale"),
+)
+_OF_LABELS = (
+    *("label_column", "label_key", "label_offset", "label_format", "no_label", "uncertain_label"),
+    *("restrict_classes", *_OF_SCORES),
 )
 _OF_A_RUN = ("run", "cluster", "max_unreadable", "unit_column", "pool_units", "probabilities")
 
@@ -130,7 +132,7 @@ class SavedModelOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportOptions(PredictOptions):
-    UNUSED = (*_OF_LABELS, *_OF_A_RUN, "runtime", "bit_depth", "limit", "output_dir", "thumbnails")
+    UNUSED = (*_OF_SCORES, *_OF_A_RUN, "runtime", "bit_depth", "limit", "output_dir", "thumbnails")
     HELP: ClassVar = {
         **PredictOptions.HELP,
         "data": "Labelled data, only to name the classes.",
