@@ -177,6 +177,11 @@ def test_synsets_get_the_lists_words_or_else_imagenets(names, expected):
     assert words_for(names)("n01440764|n99999999") == expected
 
 
+def test_a_name_that_has_its_words_does_not_get_them_twice():
+    names = ["background", "n01440764 tench, Tinca tinca"]
+    assert list(map(words_for(names), names)) == names
+
+
 def test_a_timm_models_class_numbers_get_words_only_if_it_is_imagenets():
     task = Classification(ClassificationOptions(), [1000])
     row = {"prediction": np.array([2]), "confidence": np.array([0.5])}

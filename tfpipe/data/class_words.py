@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfpipe.data import imagenet
+from tfpipe.data.class_names import short_names
 
 Words = Callable[[Any], str]
 
@@ -15,11 +16,13 @@ _ENTRY = re.compile(r"(n[0-9]{8})(?:[\s,;:]+(.*))?")
 
 def words_for(names: Sequence[Any] | None) -> Words:
     """Rewrites a class, or a text of classes, by the list, its descriptions or ImageNet's words."""
-    entries = [_ENTRY.fullmatch(str(name)) for name in names or ()]
+    lines = list(map(str, names or ()))
+    entries = list(map(_ENTRY.fullmatch, lines))
     described = dict(enumerate(getattr(names, "descriptions", ())))
+    is_shortened = short_names(lines) is not lines  # Or a line's words are in its class's name.
     words = {}
     for at, entry in enumerate(entries):
-        if entry:
+        if entry and (is_shortened or not entry[2]):
             own = (entry[2] or described.get(at, "")).partition(",")[0].strip()
             is_telling = own not in ("", entry[1])
             words[entry[1]] = own if is_telling else imagenet.word_for(entry[1])
