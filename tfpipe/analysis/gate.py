@@ -23,8 +23,7 @@ def judge(
         raise InputError(
             f"A drop in {metric} is a fraction. For points, give --max_drop={share:g}."
         )
-    overall = {"examples": summary["examples"], "evidence": _evidence(summary["per_class"])}
-    judged = [("overall", overall | summary["metrics"][metric])]
+    judged = [("overall", {"examples": summary["examples"], **summary["metrics"][metric]})]
     if options.each_group:
         if not summary["groups"]:
             raise InputError(
@@ -33,6 +32,9 @@ def judge(
             )
         for name, entries in summary["groups"].items():
             judged += [(f"for {name}={entry['value']}", entry) for entry in entries]
+    # A group's classes are not counted, so it is taken to have the run's shares of them.
+    share = (_evidence(summary["per_class"]) or summary["examples"]) / summary["examples"]
+    judged = [(where, one | {"evidence": share * one["examples"]}) for where, one in judged]
     failures = losses() + [
         f"{metric} {where} {fault}."
         for where, entry in judged
@@ -63,6 +65,6 @@ def _fault(metric: str, entry: Difference, max_drop: float, require_proof: bool)
     worst = high if entry["lower_is_better"] else -low
     is_of_counts = entry["method"] == "bootstrap" or metric == "auc"
     if low == high and is_of_counts and not entry["lower_is_better"]:
-        independent = min(independent, entry.get("evidence") or independent)
+        independent = min(independent, entry["evidence"])
         worst += Z * 2**0.5 / (independent + 2)  # As for a share with no changed answer.
     return f"may be worse by {worst:.4g}, by its interval" if worst > max_drop + 1e-14 else None

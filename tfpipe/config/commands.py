@@ -220,6 +220,7 @@ class AnalyzeOptions(EvaluateOptions):
         "agreement",
         "audit_share",
         "save_outputs",
+        "mask_dir",
     )
     DEFAULTS: ClassVar = {"views": POOL}
     HELP: ClassVar = {

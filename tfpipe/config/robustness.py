@@ -51,6 +51,7 @@ class CorruptionOptions(ViewOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RobustnessOptions(EvaluateOptions):
+    UNUSED = ("top_k", "mask_dir")
     WITHOUT = ("adaptive", "agreement", "audit_share", "save_outputs")
     HELP: ClassVar = {
         "views": "Only identity: what to score goes in --corruptions.",

@@ -49,6 +49,7 @@ class TrainingOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingCommandOptions(EvaluateOptions):
+    UNUSED = ("mask_dir",)
     WITHOUT = (
         *(name for name in TaskOptions.declared() if name not in _OF_A_CLASSIFIER),
         *("group_by", "ensemble", "adaptive", "agreement", "audit_share", "save_outputs"),
