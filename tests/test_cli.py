@@ -24,8 +24,10 @@ def test_the_demo_runs_from_any_folder_without_noise(tmp_path, monkeypatch):
     done = subprocess.run(launch, capture_output=True, text=True, check=True)
     assert done.stderr == "Training the demo's model, once.\n"
     (path,) = Path("runs").glob("digits-*/results.json")
-    top1 = json.loads(path.read_text())["metrics"]["top1"]
+    results = json.loads(path.read_text())
+    top1 = results["metrics"]["top1"]
     assert top1 > 0.9
+    assert results["comparison"]["interval"][0] > 0
     assert f"{top1:.4f}" in done.stdout
 
 

@@ -65,7 +65,8 @@ def open_source(
     if options.data is None:
         raise InputError("--data is missing: give class folders, a table, an archive or shards.")
     if isinstance(options.data, str) and options.data == demo.ADDRESS:
-        options = dataclasses.replace(options, data=demo.images())
+        unit_column = options.unit_column or demo.UNIT_COLUMN
+        options = dataclasses.replace(options, data=demo.table(), unit_column=unit_column)
     request = _Request(options, labelled, own_files, all_columns)
     if isinstance(options.data, str):
         _check_path(options.data, request.paths)
