@@ -1,14 +1,12 @@
 """The table of sources: from what the user gave as data to its manifest."""
 
 import dataclasses
-import functools
 from typing import Protocol
 
 import numpy as np
 
 from tfpipe import demo, files
 from tfpipe.config.data import DataOptions
-from tfpipe.data import shards
 from tfpipe.data.source import OwnFiles, Request, Source
 from tfpipe.data.sources import (
     arrays,
@@ -49,12 +47,6 @@ _REFUSED = {
 }
 
 
-class _Request(Request):
-    @functools.cached_property
-    def paths(self) -> list[str]:
-        return shards.matches(self.data, self.own_files)
-
-
 def open_source(
     options: DataOptions,
     *,
@@ -67,7 +59,7 @@ def open_source(
     if isinstance(options.data, str) and options.data == demo.ADDRESS:
         unit_column = options.unit_column or demo.UNIT_COLUMN
         options = dataclasses.replace(options, data=demo.table(), unit_column=unit_column)
-    request = _Request(options, labelled, own_files, all_columns)
+    request = Request(options, labelled, own_files, all_columns)
     if isinstance(options.data, str):
         _check_path(options.data, request.paths)
     source = next(kind for kind in SOURCES if kind.takes(request)).open_source(request)

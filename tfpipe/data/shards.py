@@ -1,13 +1,18 @@
 """Which files `--data` names: a path, a glob, a range, a folder of shards, or part of a zip."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from tfpipe import files
 from tfpipe.data.header import IMAGE_NAME
-from tfpipe.data.source import OwnFiles, Request
 from tfpipe.errors import InputError, check_utf8
+
+if TYPE_CHECKING:
+    from tfpipe.data.source import OwnFiles, Request
 
 PARQUET, TAR, ZIP = (".parquet", ".parq"), (".tar",), (".zip",)
 COMPRESSED_TAR = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpipe import files
 from tfpipe.config.data import DataOptions
-from tfpipe.errors import brief, check_utf8
+from tfpipe.data import shards
+from tfpipe.errors import brief
 
 TEXT = np.dtypes.StringDType()
 MOST_CHANNELS = 4
@@ -67,8 +67,8 @@ class Request:
 
     @functools.cached_property
     def paths(self) -> list[str]:
-        """What the data's path or glob matches."""
-        return list(map(check_utf8, files.glob(self.data)))
+        """What the data's path, glob or folder of shards matches."""
+        return shards.matches(self.data, self.own_files)
 
 
 @dataclasses.dataclass(frozen=True)

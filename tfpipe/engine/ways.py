@@ -49,10 +49,6 @@ class Scorers:
     def plan(self) -> Plan:
         return self.recall.plan
 
-    @property
-    def _goes_by_view(self) -> bool:
-        return self.devices.is_staged and goes_by_view(self.plan.pipeline)
-
     def __post_init__(self) -> None:
         self.pipeline = pipeline = self.plan.pipeline
         step = Step(pipeline, [], jit=self.jit)
@@ -64,7 +60,7 @@ class Scorers:
         if self.options.adaptive:
             audited = audit_sample(len(self.plan.source), self.options.audit_share, pipeline.seed)
             self._blank: Scorer = AdaptiveScorer(step, self.devices, self.size, audited)
-        elif self._goes_by_view:
+        elif self.devices.is_staged and goes_by_view(pipeline):
             self.size = 1
             shared = -(-pipeline.map_values // (2 * MOST_MAP_VALUES))
             self.devices = dataclasses.replace(self.devices, cores_a_stream=shared)
@@ -109,7 +105,7 @@ class Scorers:
         return on_arrays(runtime, forward, self._rows(is_second)) if devices.is_staged else forward
 
     def _rows(self, is_second: bool) -> int:
-        is_by_view = self.options.adaptive or self._goes_by_view
+        is_by_view = isinstance(self._blank, AdaptiveScorer | MapScorer)
         views = 1 if is_by_view else len(self.pipeline.policy.views)
         pixels = self.pipeline.view_pixels
         return self.devices.best_rows(pixels, self.size * views, is_second=is_second)
