@@ -40,7 +40,7 @@ def pack(data: Any = None, output_dir: Any = None, **keywords: Any) -> Packed:
     """Writes images as sharded TFRecords, with a manifest. Files are copied, not encoded again.
 
     Args:
-        data: Class folders, a CSV, or a TFRecord glob.
+        data: The path of class folders, a table, an archive or shards.
         output_dir: The pack's folder, which `evaluate` and `predict` then take as `data`.
         **keywords: Any flag of `tfpipe pack`, by the same name.
 
@@ -97,7 +97,7 @@ def pack(data: Any = None, output_dir: Any = None, **keywords: Any) -> Packed:
 
 def _checked_path(options: PackOptions) -> str:
     if not isinstance(options.data.data, str):
-        raise InputError("pack takes class folders, a CSV or a TFRecord glob as --data.")
+        raise InputError("pack takes the path of class folders, a table or shards as --data.")
     if not options.output.output_dir:
         raise InputError("--output_dir is missing: name a folder for the pack.")
     path = options.output.output_dir.rstrip("/")

@@ -62,12 +62,7 @@ class StoredImage:
             return self.values.astype(np.float32)
         if not (white := self.white_at(bit_depth)):
             raise InputError(self._question(name))
-        # Measured floats, such as reflectances, overshoot their white.
-        if self.values.max() > white * (2 if self.values.dtype.kind == "f" else 1):
-            raise InputError(
-                f"{name} has values up to {self.values.max():.6g}, where white is {white}. "
-                "Give the images' true --bit_depth."
-            )
+        check_white(name, self.values.max(), white, are_whole=self.values.dtype.kind != "f")
         scaled = self.values.astype(np.float32)
         scaled /= np.float32(white / 255)
         return 255 - scaled if self.is_inverted else scaled
@@ -81,6 +76,14 @@ class StoredImage:
             f"{name} has {self.values.dtype.name} values from {self.values.min():.6g} to "
             f"{self.values.max():.6g}, and does not say which is white. Give --bit_depth: {usual}, "
             f"and so on; or {RAW}, with --normalize=none, if the model takes the values as stored."
+        )
+
+
+def check_white(name: str, highest: float, white: float, *, are_whole: bool) -> None:
+    if highest > white * (1 if are_whole else 2):  # Measures, such as reflectances, overshoot.
+        raise InputError(
+            f"{name} has values up to {highest:.6g}, where white is {white}. "
+            "Give the images' true --bit_depth."
         )
 
 

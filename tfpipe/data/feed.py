@@ -19,7 +19,7 @@ import tensorflow as tf
 from tfpipe import files
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.decode import decode_in_graph
-from tfpipe.data.depth import asked_white
+from tfpipe.data.depth import asked_white, check_white
 from tfpipe.data.host_views import Input, prepare_all
 from tfpipe.data.image_files import why_missing
 from tfpipe.data.painter import Painted, Painter, check_fit
@@ -59,12 +59,14 @@ class Feed:
     def __post_init__(self) -> None:
         self._canvases = canvases_of(self.inputs)
         self._faults: list[InputError] = []
+        # Arrays are scaled by these. Eight bits leave them as they are.
+        self._whites = {asked_white(one.bit_depth) or 255 for one in self._canvases} - {255}
         self.painter = Painter(self._canvases)
 
     def batches(self, indices: np.ndarray, size: int) -> Iterator[Batch]:
         """NumPy batches in no fixed order. The last of each route may be short."""
         if not self.source.is_encoded:
-            yield from self._run(self._from_memory(indices), size)
+            yield from map(self._below_white, self._run(self._from_memory(indices), size))
             return
         # A file that arrives now is in no fingerprint, so it waits for the next run.
         absent = self.source.missing(indices)
@@ -118,7 +120,21 @@ class Feed:
                 )
             if shape.is_fully_defined():
                 check_fit("An image", shape, canvas)
-        return self._map(elements, lambda element: self._painted(element, element["item"]))
+
+        def paint(element: Element) -> Element:
+            if (image := element["item"]).dtype != tf.uint8 and self._whites:
+                are_whole = tf.reduce_all(image == tf.floor(image))
+                element = {**element, "highest": tf.reduce_max(image), "are_whole": are_whole}
+            return self._painted(element, image)
+
+        return self._map(elements, paint)
+
+    def _below_white(self, batch: Batch) -> Batch:
+        """Arrays are all float32 by now, so only their values show which were integers."""
+        measured = batch["index"], batch.pop("highest", ()), batch.pop("are_whole", ())
+        for index, highest, are_whole in zip(*measured, strict=False):
+            check_white(self.source.name_of(index), highest, min(self._whites), are_whole=are_whole)
+        return batch
 
     def _from_graph(self, indices: np.ndarray, size: int) -> Iterator[Batch]:
         elements, source = self.source.read(indices), self.source

@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tfpipe.config.data import DataOptions
 from tfpipe.errors import InputError, suggestion
 
 IMAGE_NAME = re.compile(
@@ -17,11 +18,19 @@ IMAGE_NAME = re.compile(
     re.IGNORECASE,
 )
 
+# In the name of a folder or a column whose pictures are made from the images, and named alike.
+NOT_THE_IMAGES = re.compile(
+    r"mask|labels?(?![a-z])|annot|trimap|segmentation|ground.?truth|depth|thumb"
+    r"|(?<![a-z])(gt|seg)",
+    re.IGNORECASE,
+)
+
 # In order of preference, as `_plain` writes them.
 _PATH_NAMES = (
     *("path", "filepath", "imagepath", "imgpath", "filename", "fname", "file", "imagename"),
-    *("imagefile", "image", "img", "imageid", "id", "name"),
+    *("imagefile", "image", "img"),
 )
+_ID_NAMES = ("imageid", "id", "name")  # They may name the files, or only the rows.
 _LABEL_NAMES = ("label", "labels", "class", "classname", "target", "category", "mask", "tags")
 # What pandas calls a column with no name, and its index once that is a column.
 _UNNAMED = re.compile(r"Unnamed: [0-9.]+")
@@ -94,51 +103,65 @@ def lists_labelled_files(start: bytes) -> bool:
 
 
 def header_of(
-    table: str, names: list[str], first_row: Sequence[Any], path_column: str | None
+    table: str, names: list[str], first_row: Sequence[Any], options: DataOptions
 ) -> Header:
     """For a table that knows its columns' names."""
-    header = Header(table, "", names, 0, 0)
-    if path_column:
-        return dataclasses.replace(header, path=header.position(path_column))
-    plain = list(map(_plain, names))
-    found = [plain.index(name) for name in _PATH_NAMES if name in plain] + [
-        at
-        for at, cell in enumerate(first_row)
+    return _with_path(Header(table, "", names, 0, 0), first_row, options)
+
+
+def _with_path(header: Header, first_row: Sequence[Any], options: DataOptions) -> Header:
+    if options.path_column:
+        return dataclasses.replace(header, path=header.position(options.path_column))
+    plain = list(map(_plain, header.names))
+    labels = (*_LABEL_NAMES, *filter(None, map(_plain, options.label_column)))
+    images = {
+        at: os.fspath(cell)
+        for at, cell in enumerate(first_row[: len(plain)])
         if isinstance(cell, str | os.PathLike) and IMAGE_NAME.fullmatch(os.fspath(cell))
+    }
+    photos = [
+        at
+        for at, cell in images.items()
+        if not (plain[at].startswith(labels) or NOT_THE_IMAGES.search(header.names[at]))
+        and not cell.startswith(("http://", "https://"))
     ]
-    if not found:
-        raise _no_paths(table, None)
+    paths, ids = (
+        [plain.index(n) for n in names if n in plain] for names in (_PATH_NAMES, _ID_NAMES)
+    )
+    if not (found := [*paths, *(at for at in ids if at in images), *photos, *ids, *images]):
+        raise _no_paths(header.table, None)
     return dataclasses.replace(header, path=found[0])
 
 
 def read_header(
-    table: str, text: Iterator[str], path_column: str | None
+    table: str, text: Iterator[str], options: DataOptions
 ) -> tuple[Header, Iterator[str]]:
     """The header, and the lines after it."""
     start = list(itertools.islice(text, _SEARCH_LINES))
     if not any(line.strip() for line in start):
         raise InputError(f"{table} is empty.")
     try:
-        header = _find(table, start, path_column)
+        header = _find(table, start, options)
     except csv.Error as error:
         raise InputError(f"{table} is not a CSV table: {error}.") from None
     return header, itertools.chain(start[header.lines :], text)
 
 
-def _find(table: str, lines: list[str], path_column: str | None) -> Header:
+def _find(table: str, lines: list[str], options: DataOptions) -> Header:
     """Looks under any title: for the path column's name, or else above the first image name."""
-    wanted = [_plain(path_column)] if path_column else _PATH_NAMES
+    path_column = options.path_column
+    wanted = [_plain(path_column)] if path_column else (*_PATH_NAMES, *_ID_NAMES)
     named: list[Header] = []
     for number, line in enumerate(lines):
         separator = _separator(line)
         cells = _cells(line, separator)
-        if images := [i for i, cell in enumerate(cells) if IMAGE_NAME.fullmatch(cell)]:
+        if any(map(IMAGE_NAME.fullmatch, cells)):
             if named:
-                return _likeliest(named)
-            names = _names_above(lines[:number], cells, separator)
-            header = Header(table, separator, names, number, images[0])
-            at = header.position(path_column) if path_column else header.path
-            return dataclasses.replace(header, path=at)
+                header = _likeliest(named)
+            else:
+                names = _names_above(lines[:number], cells, separator)
+                header = Header(table, separator, names, number, 0)
+            return _with_path(header, _cells(line, header.separator), options)
         plain = [_plain(cell) for cell in cells]
         if found := [plain.index(name) for name in wanted if name in plain]:
             named.append(Header(table, separator, cells, number + 1, found[0]))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from tfpipe import files
 from tfpipe.data.header import IMAGE_NAME
+from tfpipe.data.splits import TRAIN, splits_in
 from tfpipe.errors import InputError, check_utf8
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ _NUMBER = re.compile(
     r"[0-9]+(?:-of-(?P<count>[0-9]+))?(?:-[0-9a-f-]{16,}(?:[.]c[0-9]+)?)?(?=(?:[.][a-z]+)+$)"
 )
 _PARTITION = re.compile(r"(?:^|/)(?!split=)(\w+)=[^/]*/[^/]*[.]parq(?:uet)?$")
-_SPLIT = re.compile(r"(?<![a-z])(train|test|val)(?:ing|id|idation)?(?![a-z])")
 
 
 def matches(data: str, own_files: OwnFiles) -> list[str]:
@@ -33,7 +33,8 @@ def matches(data: str, own_files: OwnFiles) -> list[str]:
     if files.is_folder(data):
         found = _in_folder(data, own_files)
     else:
-        found = list(_in_range(data)) or files.glob(data) or _archive_around(data)
+        pattern, _ = archive_and_folder(data)
+        found = list(_in_range(pattern)) or files.glob(pattern)
     return list(map(check_utf8, found))
 
 
@@ -76,10 +77,25 @@ def _in_range(pattern: str) -> Iterator[str]:
         yield from found
 
 
-def _archive_around(data: str) -> list[str]:
-    """Of `pets.zip/test`."""
-    starts = (data[: ending.end()] for ending in _ARCHIVE.finditer(data))
-    return [path for path in starts if files.exists(path) and not files.is_folder(path)]
+def archive_and_folder(data: str) -> tuple[str, str]:
+    """`pets.zip/test` is the folder `test` in that file, unless `pets.zip` is itself a folder."""
+    for ending in _ARCHIVE.finditer(data):
+        if not files.is_folder(archive := data[: ending.end()]):
+            return archive, data[ending.end() + 1 :]
+    return data, ""
+
+
+def as_data(request: Request, folder: str) -> str:
+    """What `--data` would be for that folder of the same archives."""
+    is_folder = files.is_folder(request.data)
+    archives = _glob_of(request.paths[0]) if is_folder else archive_and_folder(request.data)[0]
+    return f"{archives}/{folder}".rstrip("/")
+
+
+def _glob_of(path: str) -> str:
+    """Of the shards that differ from it only in their numbers."""
+    folder, name = os.path.split(path)
+    return files.join(folder, _NUMBER.sub("*", name, count=1))
 
 
 def _of_kind(paths: list[str], endings: tuple[str, ...]) -> list[str]:
@@ -101,10 +117,9 @@ def choose(request: Request, endings: tuple[str, ...]) -> tuple[list[str], list[
         )
     sets: dict[str, list[str]] = {}
     for path in paths:
-        folder, name = os.path.split(path)
-        sets.setdefault(files.join(folder, _NUMBER.sub("*", name, count=1)), []).append(path)
+        sets.setdefault(_glob_of(path), []).append(path)
     root = os.path.join(folder_of(paths), "")
-    splits = {tuple(splits_in(glob.removeprefix(root))) for glob in sets}
+    splits = {splits_in(glob.removeprefix(root)) for glob in sets}
     if (is_folder and len(sets) > 1) or (request.labelled and len(splits) > 1):
         choices = [f"--data='{glob}'" for glob in list(sets)[:8]] + ["..."] * (len(sets) > 8)
         raise InputError(f"{request.data} holds several splits. Choose: {' or '.join(choices)}")
@@ -118,8 +133,17 @@ def choose(request: Request, endings: tuple[str, ...]) -> tuple[list[str], list[
     return paths, notes
 
 
-def splits_in(path: str) -> list[str]:
-    return _SPLIT.findall(path.lower())
+def refuse_training_beside_held_out(paths: list[str]) -> None:
+    """For TFRecords, whose names follow too many patterns for `choose` to offer globs."""
+    root = folder_of(paths)
+    named = {splits_in(path.removeprefix(root)): path for path in reversed(paths)}
+    training = [path for splits, path in named.items() if TRAIN in splits]
+    held_out = [path for splits, path in named.items() if splits and TRAIN not in splits]
+    if training and held_out:
+        raise InputError(
+            f"--data matches several splits, as in {training[0]} and {held_out[0]}. "
+            "Give a glob of one split's shards."
+        )
 
 
 def folder_of(paths: list[str]) -> str:

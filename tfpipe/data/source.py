@@ -101,6 +101,7 @@ class Source:
 
     is_encoded = True
     is_stream = False  # It has no manifest, and cannot be read again.
+    is_sequential = False  # An image is reached only by reading many before it.
 
     def __len__(self) -> int:
         return len(self.ids)

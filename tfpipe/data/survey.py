@@ -40,7 +40,7 @@ def _spread(indices: np.ndarray, count: int) -> np.ndarray:
 def _surveyed(source: Source) -> Survey:
     """Only a data set that shows a deep image at a glance pays for more."""
     every, layouts = np.arange(len(source)), []
-    glance = _spread(every, _GLANCED_AT) if source.file_of(0) else every[:_GLANCED_AT]
+    glance = every[:_GLANCED_AT] if source.is_sequential else _spread(every, _GLANCED_AT)
     for content in source.contents(glance):
         with contextlib.suppress(ValueError):
             layouts.append(layout_of(content.image))
@@ -48,7 +48,7 @@ def _surveyed(source: Source) -> Survey:
     if not any(is_deep for is_deep, _ in layouts):
         return Survey(bands, has_8_bits=True)
     has_8_bits, tell, fill = False, [], []
-    for content in source.contents(_spread(every[source.is_near(every)], _DECODED)):
+    for content in source.contents(_spread(every, _DECODED)):
         with contextlib.suppress(ValueError):
             is_deep, _ = layout_of(content.image)
             has_8_bits |= not is_deep

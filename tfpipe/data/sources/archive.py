@@ -111,22 +111,25 @@ def plain_name(name: str) -> str:
     return posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
 
 
+def chosen_folder(request: Request) -> str:
+    """Of `pets.zip/test`. Empty for the whole archive."""
+    return plain_name(shards.archive_and_folder(request.data)[1])
+
+
 def open_folders(
     request: Request, containers: list[Container], members: Iterable[tuple[str, Member]]
 ) -> Source:
     """By the rules for folders. A name that ends in a slash is a folder's."""
-    first = containers[0].path
-    contents = _Contents(containers, members)
-    inside = plain_name(request.data[len(first) :]) if request.data.startswith(f"{first}/") else ""
+    contents, inside = _Contents(containers, members), chosen_folder(request)
     if inside not in contents.folders:
         known = suggestion(inside, sorted(filter(None, contents.folders)))
-        raise InputError(f"{first} has no folder {inside!r}.{known}")
+        raise InputError(f"{containers[0].path} has no folder {inside!r}.{known}")
     while wrapper := _ArchiveTree(contents, inside).wrapper():
         inside = posixpath.join(inside, wrapper)
     tree = _ArchiveTree(contents, inside)
     if request.labelled:
         _refuse_labelled_metadata(containers, contents.folders[inside])
-        return class_folders(tree, tree.path)
+        return class_folders(tree, shards.as_data(request, inside))
     return tree.source(compact(tree.walk("", ())))
 
 
@@ -169,9 +172,9 @@ class _Contents:
 
 class _ArchiveTree(Tree):
     def __init__(self, contents: _Contents, inside: str) -> None:
-        self.path = files.join(_root(contents.containers), inside).rstrip("/")
+        path = files.join(_root(contents.containers), inside).rstrip("/")
         # Without its record's content, a folder of tfpipe's is known by the record's name.
-        super().__init__(self.path, lambda _, names: {n for n in names if n.startswith(".tfpipe-")})
+        super().__init__(path, lambda _, names: {n for n in names if n.startswith(".tfpipe-")})
         self._contents, self._start = contents, f"{inside}/" if inside else ""
 
     def wrapper(self) -> str | None:

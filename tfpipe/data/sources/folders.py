@@ -2,7 +2,6 @@
 
 import copy
 import os
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +10,7 @@ from tfpipe import files
 from tfpipe.data import record_files
 from tfpipe.data.image_files import FileSource, file_stamps
 from tfpipe.data.source import Column, OwnFiles, Request, Source, compact
+from tfpipe.data.splits import TRAIN, named_for_splits, splits_in
 from tfpipe.errors import InputError, check_utf8
 
 # Files that describe the folder that holds them: Hugging Face's, and TensorFlow Datasets'.
@@ -25,8 +25,6 @@ _NOT_IMAGES = (
     *(".zip", ".tar", ".gz", ".tgz", ".h5", ".keras", ".npy", ".npz", ".jsonl", ".parquet"),
 )
 _NOTICES = {"license", "licence", "readme", "copying", "notice"}
-_TRAINING = re.compile(r"(?<![a-z])train(ing)?(set)?(?![a-z])", re.IGNORECASE)
-_HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|val(id(ation)?)?)(set)?(?![a-z])", re.IGNORECASE)
 
 
 def takes(request: Request) -> bool:
@@ -160,9 +158,8 @@ class Tree:
 
 def _refuse_if_too_high(tree: Tree, root: str, classes: list[str]) -> None:
     """The root holds one folder, or splits such as `train` and `test`, with the classes inside."""
-    held_out = list(filter(_HELD_OUT.search, classes))
-    splits = list(dict.fromkeys([*held_out, *filter(_TRAINING.search, classes)]))
-    if len(classes) > 1 and not (held_out and len(splits) > 1):
+    splits = named_for_splits(classes)
+    if len(classes) > 1 and (len(splits) < 2 or splits_in(*splits) == {TRAIN}):
         return
     for name in splits or classes:
         inside = copy.copy(tree).entries(name)
@@ -173,3 +170,8 @@ def _refuse_if_too_high(tree: Tree, root: str, classes: list[str]) -> None:
                 f"{root} is one level above the class folders. "
                 f"Did you mean --data={files.join(root, name)}?"
             )
+    if len(splits) == len(classes) and len(splits_in(*splits)) > 1:
+        raise InputError(
+            f"The folders of {root} are splits, not classes: {', '.join(classes[:8])}. "
+            "Give a table of paths and labels, or use `predict` on one of them."
+        )

@@ -48,7 +48,7 @@ def _open_frame(request: Request) -> FileSource:
     names = [as_cell(one) for one in (*frame.index.names, *frame.columns)]
     columns = [*index, *(column for _, column in frame.items())]
     first = [next(iter(column)) for column in columns]
-    header = header_of(name, names, first, request.options.path_column)
+    header = header_of(name, names, first, request.options)
     if not isinstance(first[header.path], str | os.PathLike | int | float | None):
         raise InputError(
             f"The column {names[header.path]!r} holds no paths. Name the one that does with "

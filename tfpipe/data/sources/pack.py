@@ -165,6 +165,7 @@ def _source(
         def column(kind: str, name: str) -> Column:
             names = [one["name"] for one in manifest[kind]]
             places = [at for at, own in enumerate(names) if own.casefold() == name.casefold()]
+            places.sort(key=lambda at: names[at] != name)
             if not places:
                 raise InputError(f"{folder} has no column {name!r}.{suggestion(name, names)}")
             one = manifest[kind][places[0]]

@@ -34,6 +34,8 @@ class ParquetSource(ContainerSource):
     group_starts: np.ndarray
     image_bytes: np.ndarray
 
+    is_sequential = True
+
     def contents_of(self, container: int, file: IO[bytes], run: np.ndarray) -> Iterator[Content]:
         first = int(np.searchsorted(self.container_of, container))
         with opened(self.containers[container], file) as reader:

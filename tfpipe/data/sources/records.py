@@ -21,6 +21,7 @@ from tfpipe.data.record_files import (
     scan,
     values_of,
 )
+from tfpipe.data.shards import refuse_training_beside_held_out
 from tfpipe.data.source import ColumnBuilder, Content, Request, Source, compact, stamp, untraced
 from tfpipe.errors import InputError, suggestion
 
@@ -41,6 +42,8 @@ class RecordSource(Source):
     image_key: str = _IMAGE_KEYS[0]
     label_key: str = ""
     compression: str = ""
+
+    is_sequential = True
 
     def __post_init__(self) -> None:
         self._versions = list(map(files.version, self.shards))
@@ -167,6 +170,8 @@ def open_shards(
     options = request.options
     for folder in filter(files.is_folder, shards):
         raise InputError(f"--data matches the folder {folder}. A glob must match TFRecord files.")
+    if request.labelled:
+        refuse_training_beside_held_out(shards)
     compression = next(map(checked_compression, filter(has_bytes, shards)), "")
     examples = (one for shard in filter(has_bytes, shards) for one in scan(shard, compression))
     if not (start := list(itertools.islice(examples, 8))):

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tfpipe import files
-from tfpipe.data import image_paths, run_lengths, shards
-from tfpipe.data.header import Header
-from tfpipe.data.image_files import FileSource, file_stamps
+from tfpipe.data import image_paths, run_lengths
+from tfpipe.data.header import NOT_THE_IMAGES, Header
+from tfpipe.data.image_files import MISSING, FileSource, file_stamps
 from tfpipe.data.label_columns import Candidates, as_the_label
 from tfpipe.data.source import Column, ColumnBuilder, Request, compact
 from tfpipe.data.sources.folders import images_under
+from tfpipe.data.splits import splits_in
 from tfpipe.errors import InputError
 
 
@@ -126,14 +127,9 @@ def _located(request: Request, table: str, ids: np.ndarray, listed_in: str | Non
     if not stamps.any() and (listed_in or given):
         written, ids = ids, image_paths.find_below(root, ids, images_under(root, request.own_files))
         stamps = file_stamps(root, ids)
-        example = ids[row := np.argmax(stamps > 0)]
-        own = set(shards.splits_in(os.path.basename(table)))
-        added = set(shards.splits_in(example)) - set(shards.splits_in(written[row]))
-        if own and added and not own & added and not given:
-            raise InputError(
-                f"The images of {table} are only found in another split, as in {example}, where "
-                "other images may have the same names. Name their folder with --image_dir."
-            )
+        found = stamps != MISSING
+        _check_found_by_name(table, written[found], ids[found], is_folder_given=bool(given))
+        example = ids[found.argmax()]
         notes.append(f"The images of {table} were found by name under {root}, such as {example}.")
     if not stamps.any():
         raise InputError(
@@ -142,6 +138,29 @@ def _located(request: Request, table: str, ids: np.ndarray, listed_in: str | Non
             "their column."
         )
     return FileSource(root=root, listed_in=listed_in, ids=ids, stamps=stamps, notes=notes)
+
+
+def _check_found_by_name(
+    table: str, written: np.ndarray, found: np.ndarray, *, is_folder_given: bool
+) -> None:
+    """Other pictures often have the images' names."""
+    if not len(found):
+        return
+    # The folders that the table does not mention. Among others, `mask` may be a class.
+    added = (
+        path.rsplit("/", id_.count("/") + 1)[0] for id_, path in zip(written, found, strict=True)
+    )
+    own, other = splits_in(os.path.basename(table)), splits_in(found[0]) - splits_in(written[0])
+    if all(map(NOT_THE_IMAGES.search, added)):
+        where = "among masks or the like"
+    elif own and other and not own & other and not is_folder_given:
+        where = "in another split"
+    else:
+        return
+    raise InputError(
+        f"The images of {table} are only found {where}, as in {found[0]}, where other pictures "
+        "may have the same names. Name the images' own folder with --image_dir."
+    )
 
 
 def _first_mentions(

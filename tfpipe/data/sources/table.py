@@ -28,7 +28,7 @@ def open_source(request: Request) -> FileSource:
     if path.lower().endswith(_JSON_LINES):
         return _open_json_lines(request)
     with files.reading_text(path) as text:
-        header, lines = read_header(path, text, request.options.path_column)
+        header, lines = read_header(path, text, request.options)
         return source_of_rows(request, header, _rows(lines, header), _cell, path)
 
 
@@ -71,7 +71,7 @@ def _open_json_lines(request: Request) -> FileSource:
     if not first:
         raise InputError(f"{path} is empty.")
     names = list(first)
-    header = header_of(path, names, list(first.values()), request.options.path_column)
+    header = header_of(path, names, list(first.values()), request.options)
     rows = (list(map(row.get, names)) for row in _objects(path))
     return source_of_rows(request, header, rows, as_cell, path)
 

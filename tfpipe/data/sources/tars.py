@@ -7,6 +7,8 @@ import contextlib
 import functools
 import itertools
 import json
+import os
+import shlex
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -17,7 +19,15 @@ from tfpipe.data.cells import as_stored_cell
 from tfpipe.data.containers import Container, distinct
 from tfpipe.data.header import IMAGE_NAME
 from tfpipe.data.source import ColumnBuilder, Request, Source, compact
-from tfpipe.data.sources.archive import ABSENT, ArchiveSource, Member, open_folders, read_member
+from tfpipe.data.sources.archive import (
+    ABSENT,
+    ArchiveSource,
+    Member,
+    chosen_folder,
+    open_folders,
+    read_member,
+)
+from tfpipe.data.splits import named_for_splits, splits_in
 from tfpipe.data.tar_headers import members_of
 from tfpipe.errors import InputError, suggestion
 
@@ -40,8 +50,9 @@ def open_source(request: Request) -> Source:
     first = members_of(0, containers[0])
     others = (members_of(number, one) for number, one in enumerate(containers) if number)
     listings = itertools.chain([first], others)
-    if _is_webdataset(request, containers, first):
-        source = _webdataset(request, containers, listings)
+    inside = chosen_folder(request)
+    if _is_webdataset(request, containers, _samples(first, inside) or _samples(first, "")):
+        source = _webdataset(request, containers, (_samples(one, inside) for one in listings))
     else:
         source = open_folders(request, containers, itertools.chain.from_iterable(listings))
     source.notes += notes
@@ -106,14 +117,15 @@ def _is_image(ending: str) -> bool:
     return bool(IMAGE_NAME.fullmatch(f"a.{ending}"))
 
 
-def _samples(members: list[tuple[str, Member]]) -> list[Parts]:
+def _samples(members: list[tuple[str, Member]], inside: str) -> list[Parts]:
     """Their members need not be neighbours, as `tar` takes a folder's files in any order."""
     samples: list[Parts] = []
     latest: dict[str, dict[str, Member]] = {}
     for path, member in members:
         folder, slash, name = path.rpartition("/")
         stem, _, ending = name.partition(".")
-        if stem and ending and not path.startswith("__"):  # Those describe the shard.
+        is_chosen = not inside or path.startswith(f"{inside}/")
+        if stem and ending and is_chosen and not path.startswith("__"):  # Those describe the shard.
             key, ending = folder + slash + stem, ending if _is_image(ending) else ending.lower()
             if key not in latest or ending in latest[key]:
                 latest[key] = {}
@@ -122,16 +134,14 @@ def _samples(members: list[tuple[str, Member]]) -> list[Parts]:
     return samples
 
 
-def _is_webdataset(
-    request: Request, containers: list[Container], members: list[tuple[str, Member]]
-) -> bool:
+def _is_webdataset(request: Request, containers: list[Container], samples: list[Parts]) -> bool:
     """Class folders can have captions or boxes beside their images too."""
     options = request.options
-    if options.label_key == _BY_FOLDER or request.data.startswith(f"{containers[0].path}/"):
+    if options.label_key == _BY_FOLDER:
         return False
     if options.label_key or options.label_column or options.image_key or options.columns:
         return True
-    samples = [parts for parts in _samples(members) if any(map(_is_image, parts[1]))]
+    samples = [parts for parts in samples if any(map(_is_image, parts[1]))]
     folders = {name.rpartition("/")[0] for name, _ in samples}
     described = next((one for one in samples if not one[1].keys().isdisjoint(_TEXTS)), None)
     if not described:
@@ -149,19 +159,19 @@ def _is_webdataset(
 
 
 def _webdataset(
-    request: Request, containers: list[Container], listings: Iterator[list[tuple[str, Member]]]
+    request: Request, containers: list[Container], by_shard: Iterator[list[Parts]]
 ) -> Source:
     options, labelled = request.options, request.labelled
     labels: dict[str, str] = {}  # The key of each column.
     groups: list[str] = []
     builders: dict[str, ColumnBuilder] = {}
     ids: list[np.ndarray] = []
-    members, strays = [], []
-    for container, listing in zip(containers, listings, strict=True):
+    members, strays, folders = [], [], set()
+    for container, samples in zip(containers, by_shard, strict=True):
         names: list[str] = []
         images = []
         with container.open() as file:
-            for parts in _samples(listing):
+            for parts in samples:
                 sample = _Sample(container, file, parts)
                 if not (ending := sample.image_key(options.image_key)):
                     if "cls" not in sample.members:
@@ -178,6 +188,7 @@ def _webdataset(
                         raise sample.lacks(key, "label_key")
                     builder.add(as_stored_cell(value))
                 names.append(f"{sample.name}.{ending or 'cls'}")
+                folders.add(sample.name[: sample.name.rfind("/") + 1])
                 images.append(sample.members[ending or "cls"])
                 if not ending:
                     images[-1] = images[-1]._replace(kind=ABSENT)
@@ -185,7 +196,9 @@ def _webdataset(
             ids.append(compact(names))
             members.append(np.array(images))
     if not ids:
-        raise InputError(f"{containers[0].path} has no images; --image_key names their ending.")
+        raise InputError(f"{request.data} has no images; --image_key names their ending.")
+    if labelled:
+        _refuse_splits(request, sorted(folders))
     columns = {key: builder.build() for key, builder in builders.items()}
     for key, flag in options.columns.items():
         if key not in columns or columns[key].values == [""]:
@@ -203,6 +216,18 @@ def _webdataset(
             f"{len(strays)} sample(s), such as {strays[0]}, have no image and are left out."
         )
     return source
+
+
+def _refuse_splits(request: Request, folders: list[str]) -> None:
+    """Each ends in a slash. A few of many may be classes, such as test_tube and bullet_train."""
+    start = os.path.join(shards.folder_of(folders), "")
+    tops = dict.fromkeys(folder.removeprefix(start).partition("/")[0] for folder in folders)
+    splits = named_for_splits(tops)
+    if len(splits_in(*splits)) > 1 and 2 * len(splits) >= len(tops):
+        choices = (shlex.quote(shards.as_data(request, start + name)) for name in splits[:8])
+        raise InputError(
+            f"{request.data} holds several splits. Choose: --data={' or --data='.join(choices)}"
+        )
 
 
 def _label_keys(request: Request, first: _Sample) -> dict[str, str]:
