@@ -141,6 +141,7 @@ def test_a_class_may_be_named_train():
     ("names", "cause"),
     [
         (["1.jpg"], "no class folders"),
+        (["train/cat.1.jpg", "test1/1.jpg"], "splits, not classes: test1, train"),
         (["cat/", "dog/"], "no images under"),
         ([*CLEAN, "eel/1.jpg"], r"3 classes \(cat, dog, eel\), but the model has 2"),
         (["10/1.jpg", "2/1.jpg"], "text order .* and number order differ"),

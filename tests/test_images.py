@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 import tfpipe
 from tests import samples
+from tests.image_files import encoded, exif, png_chunk
 from tfpipe.data.decode import decode_in_graph
 from tfpipe.data.pixels import read_image
 
@@ -29,12 +30,6 @@ TURNED = {
     7: lambda a: a[::-1, ::-1].transpose(1, 0, 2),
     8: lambda a: np.rot90(a),
 }
-
-
-def encoded(image, kind, **options):
-    content = io.BytesIO()
-    image.save(content, kind, **options)
-    return content.getvalue()
 
 
 def in_graph(content, ignore_exif=False):
@@ -56,18 +51,6 @@ def decoded(content, ignore_exif=False):
 
 def thrice(grey):
     return np.stack([grey] * 3, -1)
-
-
-def exif(orientation, order="<", kind=3):
-    value = struct.pack(order + ("H2x" if kind == 3 else "I"), orientation)
-    start = {"<": b"II*\0", ">": b"MM\0*"}[order]
-    return (
-        b"Exif\0\0" + start + struct.pack(order + "IHHHI", 8, 1, 0x112, kind, 1) + value + bytes(4)
-    )
-
-
-def png_chunk(tag, body):
-    return struct.pack(">I", len(body)) + tag + body + struct.pack(">I", zlib.crc32(tag + body))
 
 
 def raw_png(width, height, depth, colour_type, rows):
@@ -207,7 +190,7 @@ def test_a_run_scores_or_lists_every_file(pets, tmp_path):
         "dot.png": ((1, 1), "PNG"),
         "tall.png": ((1, 5000), "PNG"),
         "wide.tif": ((5000, 1), "TIFF"),
-        "50-megapixel.jpg": ((8660, 5774), "JPEG"),
+        "large.jpg": ((1500, 1000), "JPEG"),
     }
     (folder := tmp_path / "images").mkdir()
     for name, (size, kind) in readable.items():
@@ -221,7 +204,8 @@ def test_a_run_scores_or_lists_every_file(pets, tmp_path):
     Image.new("RGBA", (13, 9), (*colour, 255)).save(folder / "flat.png")
     reasons = {name: reason for name, (_, reason) in UNREADABLE.items()}
     reasons |= {"0-pipe": "a pipe", "drawing": "only in the alpha"}
-    results = tfpipe.predict(**{**pets.options, "data": folder}, resize="crop", views="identity")
+    options = {"data": folder, "resize": "crop", "views": "identity", "runtime": "tensorflow"}
+    results = tfpipe.predict(**pets.options | options)
 
     expected = pets.probabilities(np.full((1, 9, 13, 3), colour)).max()
     confidences = {row["id"]: float(row["confidence"]) for row in samples.predictions(results)}

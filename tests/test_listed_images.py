@@ -11,11 +11,10 @@ import tensorflow as tf
 
 import tfpipe
 from tests import samples
+from tests.data_files import opened
 from tfpipe import files
-from tfpipe.config.data import DataOptions
 from tfpipe.data import labels
 from tfpipe.data.label_columns import Candidates
-from tfpipe.data.opening import open_source
 from tfpipe.errors import InputError
 
 IDS = ["img/a.png", "img/b.png", "img/c.png"]
@@ -32,10 +31,6 @@ def make(*paths):
 @pytest.fixture(autouse=True)
 def _images(_in_a_scratch_folder):
     make(*IDS)
-
-
-def opened(data, labelled=True, **options):
-    return open_source(DataOptions(data=data, **options), labelled=labelled)
 
 
 def table(text, path="t.csv", **options):
@@ -197,7 +192,9 @@ def test_json_lines_may_differ_in_their_keys():
 
 def test_a_list_of_paths_is_predicted_and_not_recorded(pets):
     paths = [pets.folder / id_ for id_ in pets.ids[:5]]
-    results = tfpipe.predict(**{**pets.options, "data": paths, "views": "identity"})
+    results = tfpipe.predict(
+        **pets.options | {"data": paths}, views="identity", runtime="tensorflow"
+    )
     assert [row["id"] for row in samples.predictions(results)] == list(map(str, paths))
     assert pets.ids[0] not in Path(results.output_dir, "results.json").read_text()
 
@@ -211,6 +208,36 @@ def test_another_splits_images_are_not_taken_by_name():
     with pytest.raises(InputError, match="another split"):
         table("id,label\n7,0\n", "train.csv")
     assert len(opened("train.csv", image_dir="test")) == len(table("7.png,0", "test.csv")) == 1
+
+
+@pytest.mark.parametrize("folder", ["masks", "set/SegmentationClass", "gtFine/val", "testannot"])
+def test_masks_are_not_taken_for_the_images(folder):
+    make(f"{folder}/7.png")
+    with pytest.raises(InputError, match=r"among masks.*--image_dir"):
+        table("id,label\n7,0\n")
+    assert len(opened("t.csv", image_dir=folder)) == 1
+
+
+def test_a_class_may_be_named_mask():
+    make("faces/mask/7.png", "faces/bare/8.png")
+    assert table("7.png,1\n8.png,0").ids.tolist() == ["faces/mask/7.png", "faces/bare/8.png"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "options", "expected"),
+    [
+        ("photo", "img/b.png", {}, "img/b.png"),
+        ("photo", "img/b.png", {"path_column": "id"}, "1.png"),
+        ("url", "https://example.org/b.png", {}, "1.png"),
+        ("mask_file", "img/b.png", {}, "1.png"),
+        ("y", "img/b.png", {"label_column": "y"}, "1.png"),
+    ],
+)
+def test_the_names_of_images_come_before_a_rows_id(name, cell, options, expected):
+    make("1.png")
+    frame = pd.DataFrame({"id": [1], name: [cell], "label": [0]})
+    for data in (frame, saved(frame), saved(frame, "t.jsonl")):
+        assert opened(data, **options).ids.tolist() == [expected]
 
 
 def test_a_pipe_is_no_metadata():

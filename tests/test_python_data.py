@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import tfpipe
 from tests import samples
-from tests.test_record_kinds import samples_of
+from tests.data_files import pixels
 from tfpipe.config.data import DataOptions
 from tfpipe.data import labels
 from tfpipe.data.opening import open_source
@@ -96,7 +96,7 @@ def test_a_py_dataset_that_fails_says_where():
     data = Batches(lambda rows: {0: (IMAGES, LABELS), 4: (IMAGES, LABELS)}[rows.start])
     source = open_source(DataOptions(data=data), labelled=True)
     with pytest.raises(InputError, match=r"^Batch 1 of the data set failed: KeyError: 2$"):
-        samples_of(source, (9, 13))
+        pixels(source, (9, 13))
 
 
 def unshaped(image, label):
@@ -136,7 +136,9 @@ def test_wrong_data_names_its_cause(cause):
 def test_a_shuffled_float_data_set_scores_as_the_model_does(pets):
     one_hot = np.eye(len(samples.CLASSES))[pets.labels]
     data = slices((pets.images / 255, one_hot)).shuffle(60, seed=0).batch(7)
-    results = tfpipe.evaluate(pets.model, data, precision="float32", quiet=True)
+    results = tfpipe.evaluate(
+        pets.model, data, precision="float32", runtime="tensorflow", quiet=True
+    )
     own = pets.flip_mean()[np.arange(60), pets.labels]
     assert results.examples == 60
     assert results.metrics["nll"] == pytest.approx(-np.log(own).mean(), rel=1e-4)

@@ -11,12 +11,9 @@ import tensorflow as tf
 
 import tfpipe
 from tests import samples
+from tests.data_files import contents, opened
+from tests.data_files import write_records as write
 from tfpipe import files
-from tfpipe.config.data import DataOptions
-from tfpipe.data.canvas import Canvas
-from tfpipe.data.feed import Feed
-from tfpipe.data.host_views import Input
-from tfpipe.data.opening import open_source
 from tfpipe.data.record_files import compression_of
 from tfpipe.errors import InputError
 
@@ -24,34 +21,12 @@ IMAGES = samples.noise(3, 5, 6, 3)
 SIZE = {"height": 5, "width": 6}
 PNGS = [tf.io.encode_png(image).numpy() for image in IMAGES]
 ENCODED = [{"image": png, "label": label} for label, png in enumerate(PNGS)]
-LISTS = {bytes: "bytes_list", int: "int64_list", float: "float_list"}
-
-
-def write(rows, path="t.tfrecord", compression=""):
-    with tf.io.TFRecordWriter(path, compression) as writer:
-        for row in rows:
-            example = tf.train.Example()
-            for key, value in row.items():
-                values = value if isinstance(value, list) else [value]
-                getattr(example.features.feature[key], LISTS[type(values[0])]).value.extend(values)
-            writer.write(example.SerializeToString())
-    return path
-
-
-def opened(data, labelled=True, **options):
-    return open_source(DataOptions(data=data, **options), labelled=labelled)
-
-
-def samples_of(source, size=(5, 6)):
-    canvas = Canvas(size, 3, None, 1.0, "bilinear", False, None)
-    (batch,) = Feed(source, [Input(canvas)]).batches(np.arange(len(source)), 99)
-    return batch["inputs"][0][np.argsort(batch["index"])]
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_compression_is_told_by_content(compression):
     write([], "val-0", compression), write(ENCODED, "val-1", compression)
-    np.testing.assert_array_equal(samples_of(opened("val-*")), IMAGES)
+    assert contents(opened("val-*")) == PNGS
     assert len(opened("val-1", labelled=False)) == 3
 
 
@@ -106,9 +81,7 @@ def listed(image):
 
 RAW = {
     "bytes": (IMAGES, np.ndarray.tobytes, {**SIZE, "depth": 3}),
-    "no depth": (IMAGES, np.ndarray.tobytes, {"image/height": 5, "image/width": 6}),
     "grey": (IMAGES[..., :1], np.ndarray.tobytes, SIZE),
-    "a shape": (IMAGES, np.ndarray.tobytes, {"shape": [5, 6, 3]}),
     "bytes of int32": (IMAGES, lambda image: image.astype(np.int32).tobytes(), SIZE),
     "bytes of float32": (np.float32(IMAGES / 255), np.ndarray.tobytes, SIZE),
     "bytes of float64": (np.float32(IMAGES), lambda image: image.astype(float).tobytes(), SIZE),
@@ -131,6 +104,12 @@ def test_raw_pixels_keep_their_values(form):
     images, store, size = RAW[form]
     rows = [{"image_raw": store(image), "label": 0, **size} for image in images]
     assert_reads(opened(write(rows)), images)
+
+
+@pytest.mark.parametrize("size", [{"image/height": 5, "image/width": 6}, {"shape": [5, 6, 3]}])
+def test_other_features_may_give_the_shape(size):
+    rows = [{"image_raw": image.tobytes(), "label": 0, **size} for image in IMAGES]
+    np.testing.assert_array_equal(contents(opened(write(rows))), IMAGES, strict=True)
 
 
 def test_raw_pixels_of_several_sizes():
@@ -160,7 +139,9 @@ def test_raw_records_score_as_their_images(pets):
     size = {"height": samples.HEIGHT, "width": samples.WIDTH}
     pairs = zip(pets.images, pets.labels.tolist(), strict=True)
     data = write([{"image": x.tobytes(), "label": y, **size} for x, y in pairs], "t.zz", "ZLIB")
-    results = tfpipe.evaluate(**{**pets.options, "data": data, "views": "identity"})
+    results = tfpipe.evaluate(
+        **pets.options | {"data": data}, views="identity", runtime="tensorflow"
+    )
     own = pets.probabilities()[np.arange(60), pets.labels]
     assert results.metrics["nll"] == pytest.approx(-np.log(own).mean(), rel=1e-4)
     with pytest.raises(InputError, match="raw pixels"):
@@ -194,7 +175,7 @@ def test_tfds_names_its_features(release):
     rows = [{"scan": listed(image), "about/kind": 1} for image in IMAGES]
     write(rows, "pets/pets-train.tfrecord-00000-of-00001")
     source = opened("pets")
-    assert_reads(source, IMAGES)
+    np.testing.assert_array_equal(contents(source), IMAGES, strict=True)
     assert source.labels["label"].names == ["dog", "cat"]
 
 
@@ -209,7 +190,7 @@ def test_a_tfds_folder_needs_one_whole_split(top):
         opened(folder)
     write(ENCODED[2:], f"{folder}/pets-test.tfrecord-00001-of-00002")
     whole = opened(folder)
-    np.testing.assert_array_equal(samples_of(whole), IMAGES)
+    assert contents(whole) == PNGS
     assert whole.labels["label"].names == ["dog", "cat", "great owl"]
     with pytest.raises(InputError, match=r"Did you mean --data=.*1\.0\.0"):
         opened(f"{top}pets")
