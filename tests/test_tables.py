@@ -68,6 +68,8 @@ FORMS = {
     "paths as the pandas index": ",kind\n" + ROWS,
     "an index and trailing separators": ",photo,kind,\n"
     + ROWS.replace("img/", "0,img/").replace("\n", ",\n"),
+    "an id before the paths": "ID,photo,kind\n" + ROWS.replace("img/", "7,img/"),
+    "an id after the paths": "Image,Id\n" + ROWS,
     "a count line": "3\nkind\n" + ROWS,
     "header case": " PATH ,Label\n" + ROWS,
     "other names": "Image File,Class\n" + ROWS,
@@ -144,6 +146,7 @@ def test_an_id_without_extension_takes_its_own_case_and_must_be_unique():
         ("one,two\n1,2\n", "no column of image paths"),
         ("path\nimg/a.png\n", "has no labels"),
         ("Unnamed: 0,path\n0,img/a.png\n", "has no labels"),
+        ("id,photo\n1,img/a.png\n", "Which column.*id, photo"),
         ("path,class,target\nimg/a.png,1,x\n", "Which column.*path, class, target"),
         ("path,label\nz.png,0\n", "None of the files.*--image_dir"),
         (CLEAN + "img/a.png,cat\n", r"gives img/a\.png two labels: 'dog' and 'cat'"),

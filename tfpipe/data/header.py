@@ -34,7 +34,7 @@ _ID_NAMES = ("imageid", "id", "name")  # They may name the files, or only the ro
 _LABEL_NAMES = ("label", "labels", "class", "classname", "target", "category", "mask", "tags")
 # What pandas calls a column with no name, and its index once that is a column.
 _UNNAMED = re.compile(r"Unnamed: [0-9.]+")
-_INDEX = re.compile(r"index|level_[0-9]|__index_level_[0-9]__")
+_INDEX = re.compile(r"(image_?)?id|index|level_[0-9]|__index_level_[0-9]__", re.IGNORECASE)
 _SEARCH_LINES = 100
 _SEPARATORS = ",;\t|"
 
@@ -75,8 +75,7 @@ class Header:
             raise InputError(f"{self.table} has no labels. Add a column, or use `predict`.")
         usual = [i for i in named if _plain(self.names[i]) in _LABEL_NAMES]
         best = [i for i in usual if _plain(self.names[i]) == "label"] or usual
-        left = [i for i in named if i not in taken]
-        found = best or [i for i in left if not self._is_index(i)] or left
+        found = best or [i for i in named if i not in taken and not self._is_index(i)]
         if len(best) > 1 or not found or len({self.names[i] for i in found}) < len(found):
             raise InputError(self.which_labels)
         return found
@@ -90,7 +89,7 @@ class Header:
         )
 
     def _is_index(self, position: int) -> bool:
-        """After the paths, an "index" is more likely a class's."""
+        """After the paths, an "index" or "id" is more likely a class's."""
         return position < self.path and bool(_INDEX.fullmatch(self.names[position]))
 
 
