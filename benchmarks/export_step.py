@@ -16,7 +16,7 @@ import tensorflow as tf
 from keras import layers
 
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.engine.plan import make_pipeline, open_models
+from tfpipe.engine.pipeline import make_pipeline, open_models
 from tfpipe.engine.step import Step, plain_step
 
 PRECISIONS = ("bfloat16", "float16")

@@ -15,7 +15,7 @@ from tfpipe.data.canvas import Canvas
 from tfpipe.data.label_columns import Candidates
 from tfpipe.data.point_labels import read_points
 from tfpipe.data.source import Column, Source
-from tfpipe.engine.plan import make_pipeline, open_models
+from tfpipe.engine.pipeline import make_pipeline, open_models
 from tfpipe.engine.step import plain_step
 from tfpipe.engine.warmup import settle_outputs
 from tfpipe.errors import InputError

@@ -14,7 +14,7 @@ import tfpipe
 from tests import samples
 from tfpipe import files, imports
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.engine.plan import open_models
+from tfpipe.engine.pipeline import open_models
 from tfpipe.errors import InputError
 from tfpipe.models.preprocessing import normalization
 from tfpipe.models.runtimes.tensorflow_graph import TensorFlowGraph

@@ -11,7 +11,7 @@ from tfpipe.config.commands import ExportOptions
 from tfpipe.data import exif
 from tfpipe.data.decode import decode_in_graph
 from tfpipe.data.pixels import bands_for
-from tfpipe.engine.plan import Pipeline
+from tfpipe.engine.pipeline import Pipeline
 from tfpipe.engine.step import plain_step
 from tfpipe.engine.warmup import settle_outputs
 from tfpipe.errors import InputError

@@ -18,7 +18,8 @@ from tfpipe.data.feed import Feed
 from tfpipe.data.pixels import bands_for, checked, from_pillow, read_image
 from tfpipe.data.survey import Survey
 from tfpipe.engine.devices import find_devices, true_float32
-from tfpipe.engine.plan import Pipeline, Plan, open_data
+from tfpipe.engine.pipeline import Pipeline
+from tfpipe.engine.plan import Plan, open_data
 from tfpipe.engine.scorer import Scorer
 from tfpipe.engine.warmup import warm_up
 from tfpipe.errors import InputError, brief

@@ -12,7 +12,8 @@ import tensorflow as tf
 from tfpipe.config.commands import PreviewOptions
 from tfpipe.data.feed import Batch, Feed
 from tfpipe.data.opening import sample
-from tfpipe.engine.plan import Pipeline, import_code, make_pipeline, open_data, open_models
+from tfpipe.engine.pipeline import Pipeline, import_code, make_pipeline, open_models
+from tfpipe.engine.plan import open_data
 from tfpipe.engine.prepared_model import build_canvas, input_for
 from tfpipe.engine.step import plain_step
 from tfpipe.engine.warmup import settle_outputs

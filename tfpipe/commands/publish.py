@@ -14,7 +14,8 @@ import numpy as np
 from tfpipe.config.flagfile import as_flagfile, of_one_model
 from tfpipe.data.source import TEXT
 from tfpipe.engine import pooling
-from tfpipe.engine.plan import Pipeline, Plan
+from tfpipe.engine.pipeline import Pipeline
+from tfpipe.engine.plan import Plan
 from tfpipe.report import evaluation
 from tfpipe.report.progress import Reporter
 from tfpipe.report.summary import summarize

@@ -4,7 +4,8 @@ import dataclasses
 from typing import Any
 
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.engine.plan import Pipeline, make_pipeline, make_plan, open_models
+from tfpipe.engine.pipeline import Pipeline, make_pipeline, open_models
+from tfpipe.engine.plan import make_plan
 from tfpipe.engine.step import StepResult
 from tfpipe.errors import InputError
 

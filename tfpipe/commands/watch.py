@@ -12,7 +12,8 @@ from tfpipe import files, imports
 from tfpipe.config.model_names import expand
 from tfpipe.config.watching import WatchOptions
 from tfpipe.data.source import Source
-from tfpipe.engine.plan import import_code, open_data, open_models
+from tfpipe.engine.pipeline import import_code, open_models
+from tfpipe.engine.plan import open_data
 from tfpipe.errors import InputError, brief
 from tfpipe.models.checkpoint_files import Checkpoint, find_checkpoints
 from tfpipe.models.loading import check_weights

@@ -74,16 +74,10 @@ class FastPath:
             return runtimes.exact(is_second)
 
     def _can_be_shown_safe(self) -> bool:
-        task = self.pipeline.task
-        if self.pipeline.wants_numbers:
+        if self.pipeline.needs_float32:
             return False
-        if task.scoring.has_decisions and self.pipeline.pools_units:
-            return False  # A unit's near tie shows only when all its images have been scored.
-        # Rechecking 15 to 30% of the corrupted copies was no faster than float32 for all.
-        if not self.pipeline.policy.is_merged:
-            return False
-        if task.scoring.has_decisions:  # A vote is a decision in each view, and then a tie-break.
-            return len(self.probe["index"]) >= 4 and task.options.merge != "vote"
+        if self.pipeline.task.scoring.has_decisions:
+            return len(self.probe["index"]) >= 4
         return self.pipeline.is_labelled and len(self.plan.indices) >= _LEAST_FOR_A_SAMPLE
 
     def _mixed(

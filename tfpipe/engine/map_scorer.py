@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfpipe.data.feed import Batch
 from tfpipe.data.source import Source
 from tfpipe.engine.devices import Devices
-from tfpipe.engine.plan import Pipeline
+from tfpipe.engine.pipeline import Pipeline
 from tfpipe.engine.scorer import Probed, Scorer, check_sound
 from tfpipe.engine.stages import ALL_VIEWS
 from tfpipe.engine.step import Step, StepResult, leading_place

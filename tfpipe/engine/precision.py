@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from tfpipe.engine.plan import Pipeline, Plan
+from tfpipe.engine.pipeline import Pipeline
+from tfpipe.engine.plan import Plan
 from tfpipe.engine.recall import Recall
 from tfpipe.engine.scorer import Probed, Scorer
 from tfpipe.store.scores import concatenate, take

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfpipe.data.feed import Batch
-from tfpipe.engine.plan import Pipeline
+from tfpipe.engine.pipeline import Pipeline
 from tfpipe.engine.prepared_model import PreparedModel, input_for
 from tfpipe.engine.viewer import Viewer, by_size
 from tfpipe.models.graph import traced_by_shape

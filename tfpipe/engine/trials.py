@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfpipe.data.feed import Batch
 from tfpipe.data.source import Source
-from tfpipe.engine.plan import Pipeline
+from tfpipe.engine.pipeline import Pipeline
 from tfpipe.engine.step import leading_place, plain_step
 from tfpipe.store.run_folder import Note
 from tfpipe.store.scores import take

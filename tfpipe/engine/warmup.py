@@ -14,7 +14,8 @@ from tfpipe.data.source import Source
 from tfpipe.engine.devices import MOST_VALUES, Devices, failure_kind, is_out_of_memory
 from tfpipe.engine.fast_path import FastPath
 from tfpipe.engine.map_scorer import MOST_MAP_VALUES
-from tfpipe.engine.plan import Pipeline, Plan
+from tfpipe.engine.pipeline import Pipeline
+from tfpipe.engine.plan import Plan
 from tfpipe.engine.precision import least_probe_count, probe_count
 from tfpipe.engine.recall import Recall
 from tfpipe.engine.step import Step, plain_step

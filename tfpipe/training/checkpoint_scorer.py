@@ -13,7 +13,8 @@ from tfpipe.config.commands import EvaluateOptions
 from tfpipe.data.source import Source
 from tfpipe.engine.devices import true_float32
 from tfpipe.engine.fast_path import FastPath
-from tfpipe.engine.plan import Pipeline, Plan, make_pipeline, plan_for
+from tfpipe.engine.pipeline import Pipeline, make_pipeline
+from tfpipe.engine.plan import Plan, plan_for
 from tfpipe.engine.precision import probe_count
 from tfpipe.engine.recall import Recall
 from tfpipe.engine.runner import Runner, score_in_memory

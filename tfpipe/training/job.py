@@ -16,7 +16,8 @@ from tfpipe.config.training import TrainingCommandOptions
 from tfpipe.data.opening import sample
 from tfpipe.data.source import TEXT, Source
 from tfpipe.engine.loop import Clock
-from tfpipe.engine.plan import Plan, fingerprint_of, make_pipeline, open_data, open_models
+from tfpipe.engine.pipeline import make_pipeline, open_models
+from tfpipe.engine.plan import Plan, fingerprint_of, open_data
 from tfpipe.engine.runner import Runner, score_in_memory
 from tfpipe.engine.warmup import custom_views_digest
 from tfpipe.errors import InputError

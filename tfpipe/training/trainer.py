@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfpipe.config import model_names
 from tfpipe.config.training import TrainingCommandOptions, TrainingOptions
 from tfpipe.engine.devices import failure_kind, is_out_of_memory, with_xla_fallback
-from tfpipe.engine.plan import Pipeline
+from tfpipe.engine.pipeline import Pipeline
 from tfpipe.errors import InputError, brief
 from tfpipe.models.graph_digests import trace_digest
 from tfpipe.models.keras2_draws import Keras2Draws
