@@ -16,6 +16,7 @@ from tfpipe.analysis.pool import open_pool
 from tfpipe.cluster.turn import turn_in
 from tfpipe.cluster.workers import on_the_chief
 from tfpipe.commands.evaluation import run_evaluation
+from tfpipe.commands.scored_run import stopwatch
 from tfpipe.config.commands import AnalyzeOptions
 from tfpipe.config.model_names import expand
 from tfpipe.errors import InputError
@@ -147,9 +148,7 @@ def _analyse(saved: ViewOutputs, options: AnalyzeOptions, stack: contextlib.Exit
         flags = policy_files.flagfile(summary["recommended"], summary, carried)
         return analysis.page(summary, *shown, flags)
 
-    def time_it() -> None:
-        summary["timing"]["analysis_seconds"] = time.perf_counter() - began
-
     folder.take(note)
-    folder.publish(summary, write_files, page, note, time_it)
+    finish = stopwatch(summary["timing"], "analysis_seconds", began)
+    folder.publish(summary, write_files, page, note, finish)
     return Results(folder.path, folder.close())

@@ -15,7 +15,8 @@ from tfpipe.cluster import shards
 from tfpipe.cluster.dask_runner import dask_runner
 from tfpipe.cluster.turn import forget_turns, turn_in
 from tfpipe.cluster.workers import Cluster, join_cluster
-from tfpipe.commands.publish import Account, file_names, publish
+from tfpipe.commands.publish import file_names, publish
+from tfpipe.commands.scored_run import Account, ScoredRun
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine.behaviour import behaviour_of, check_same_behaviour
 from tfpipe.engine.loop import Clock
@@ -26,7 +27,6 @@ from tfpipe.errors import InputError
 from tfpipe.report.progress import Reporter
 from tfpipe.store.fingerprint import check_same_work
 from tfpipe.store.output_folder import OutputFolder
-from tfpipe.store.progress import SavedProgress
 from tfpipe.store.results import Results
 from tfpipe.store.run_folder import Claim, RunFolder, open_run_folder
 from tfpipe.views.custom import UNCHECKED
@@ -37,9 +37,7 @@ class Publisher(NamedTuple):
 
     command: str
     file_names: Callable[[Plan], Iterable[str]] = file_names
-    publish: Callable[[Plan, RunFolder, SavedProgress, list[Account], float, Reporter], None] = (
-        publish
-    )
+    publish: Callable[[ScoredRun], None] = publish
 
 
 def run_evaluation(
@@ -231,7 +229,9 @@ class _Evaluation:
         with self.folder.unless_outrun():
             if not self.runner.lacking(saved) and len(saved.index):
                 self.publisher.publish(
-                    self.runner.plan, self.folder, saved, accounts, self.began, self.reporter
+                    ScoredRun(
+                        self.runner.plan, self.folder, saved, accounts, self.began, self.reporter
+                    )
                 )
         self.folder.check_published()
         if not self.options.cluster.shard:

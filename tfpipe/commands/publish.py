@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe.commands.scored_run import UNREADABLE, ScoredRun
 from tfpipe.config.flagfile import as_flagfile, of_one_model
-from tfpipe.data.source import TEXT
 from tfpipe.engine import pooling
 from tfpipe.engine.pipeline import Pipeline
 from tfpipe.engine.plan import Plan
 from tfpipe.report import evaluation
-from tfpipe.report.progress import Reporter
 from tfpipe.report.summary import summarize
 from tfpipe.store import view_outputs
 from tfpipe.store.image_scores import SCORES, ImageScores, write_scores
@@ -28,17 +27,11 @@ from tfpipe.store.scores import Scores
 from tfpipe.store.tables import write_table
 from tfpipe.tasks.task import Rows
 
-# Streams that wait for a batch for more than this share of their time are starved.
-_STARVED = 0.2
-
-# What a worker tells of its share: its `Calibration`, its counts and times, its parts and notes.
-Account = dict[str, Any]
-
 
 def file_names(plan: Plan) -> Iterator[str]:
     """Those that `publish` will write, beside every run's own."""
     pipeline, shown = plan.pipeline, plan.pipeline.task.presentation
-    yield "unreadable.csv"
+    yield UNREADABLE
     for folder in dict.fromkeys(["", *_model_folders(pipeline)]):
         yield from (folder + name for name in [PREDICTIONS, *_table_names(pipeline), SCORES])
     for folder in _model_folders(pipeline):
@@ -47,27 +40,16 @@ def file_names(plan: Plan) -> Iterator[str]:
             yield from (folder + shown.image_file(i) for i in plan.source.ids_of(plan.indices))
 
 
-def publish(
-    plan: Plan,
-    folder: RunFolder,
-    saved: SavedProgress,
-    accounts: list[Account],
-    began: float,
-    reporter: Reporter,
-) -> None:
-    pipeline, unreadable = plan.pipeline, saved.unreadable()
+def publish(run: ScoredRun) -> None:
+    plan, pipeline, folder, saved = run.plan, run.plan.pipeline, run.folder, run.saved
     scores = plan.with_units(saved.scores())
     answers = plan.answers(scores)
     summary, best = summarize(plan, answers, scores)
-    summary |= {"unreadable": len(unreadable), "notes": reporter.notes, **how_it_ran(accounts)}
-    summary["timing"]["model_passes"] = int(scores.shared["passes"].sum(dtype=np.int64))
+    summary["timing"] = {"model_passes": int(scores.shared["passes"].sum(dtype=np.int64))}
     if summary["adaptive"]:
         summary["adaptive"]["strictness"] = folder.claim.strictness
     ids = plan.source.ids_of(scores.indices)
     names = pooling.names_of(plan.source, answers.indices) if pipeline.pools_units else ids
-
-    def time_it() -> None:
-        summary["timing"]["total_seconds"] = time.perf_counter() - began
 
     def write_own(place: Path, number: int) -> None:
         if pipeline.keeps_outputs:
@@ -78,8 +60,8 @@ def publish(
                 "options": _options_of(pipeline, folder, number),
                 "preprocessing": pipeline.model_at(number).describe(),
                 "precision": summary["precision"],
-                "unreadable": len(unreadable),
-                "seconds": time.perf_counter() - began,
+                "unreadable": len(run.unreadable),
+                "seconds": time.perf_counter() - run.began,
             }
             blocks = _outputs(pipeline, saved, number)
             view_outputs.write_outputs(place, header, ids, scores.shared, blocks)
@@ -102,12 +84,11 @@ def publish(
             write_scores(stage / place, _image_scores(plan, folder, number, names, rows, scores))
         for number, place in enumerate(_model_folders(pipeline)):
             write_own(stage / place, number)
-        write_unreadable(stage, plan, unreadable)
 
     def page() -> str:
         return evaluation.page(plan, answers, best, summary, as_flagfile(folder.options))
 
-    folder.publish(summary, write_files, page, reporter.note, time_it)
+    run.publish(summary, write_files, page)
 
 
 def _outputs(pipeline: Pipeline, saved: SavedProgress, number: int) -> Iterator[np.ndarray]:
@@ -118,32 +99,6 @@ def _outputs(pipeline: Pipeline, saved: SavedProgress, number: int) -> Iterator[
     if pipeline.task.scoring.has_probabilities:
         return (functools.reduce(np.logaddexp, blocks) - math.log(count) for blocks in everyones)
     return (np.mean(blocks, 0) for blocks in everyones)
-
-
-def write_unreadable(place: Path, plan: Plan, unreadable: dict[int, str]) -> None:
-    failed = plan.source.ids_of(np.fromiter(unreadable, np.int32))
-    reasons = np.array(list(unreadable.values()), TEXT)
-    write_table(place / "unreadable.csv", {"id": failed, "reason": reasons})
-
-
-def how_it_ran(accounts: list[Account]) -> dict[str, Any]:
-    """The job is as fast as its slowest worker."""
-    busy = [account for account in accounts if account["scored"]]
-    scored, waited, seconds = (
-        [one[key] for one in busy] for key in ("scored", "waited", "seconds")
-    )
-    waiting = sum(waited) / sum(seconds) if busy else None
-    return {
-        **{key: accounts[0][key] for key in ("runtime", "precision", "drift", "batch_size")},
-        "devices": [name for account in accounts for name in account["devices"]],
-        "workers": sum(account["workers"] for account in accounts),
-        "timing": {
-            "images_per_second": sum(scored) / max(seconds) if busy else None,
-            "setup_seconds": accounts[0]["setup"],
-            "input_wait_share": waiting,
-            "bottleneck": None if waiting is None else "input" if waiting > _STARVED else "model",
-        },
-    }
 
 
 def _model_folders(pipeline: Pipeline) -> list[str]:

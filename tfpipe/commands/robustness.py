@@ -1,6 +1,5 @@
 """`tfpipe robustness`: an evaluation whose views are each scored on their own."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from tfpipe.analysis.corruptions import summarize
 from tfpipe.commands.evaluation import Publisher, run_evaluation
-from tfpipe.commands.publish import Account, how_it_ran, write_unreadable
+from tfpipe.commands.scored_run import UNREADABLE, ScoredRun
 from tfpipe.config.flagfile import as_flagfile
 from tfpipe.config.robustness import RobustnessOptions
 from tfpipe.engine.plan import Plan
@@ -16,11 +15,9 @@ from tfpipe.engine.warmup import probe_of
 from tfpipe.errors import InputError
 from tfpipe.report import robustness as report
 from tfpipe.report.pictures import view_images
-from tfpipe.report.progress import Reporter
 from tfpipe.report.sheet import Tile, draw_sheet
-from tfpipe.store.progress import SavedProgress
 from tfpipe.store.results import Results
-from tfpipe.store.run_folder import Note, RunFolder
+from tfpipe.store.run_folder import Note
 from tfpipe.store.tables import write_table
 from tfpipe.views.strengths import name_of
 
@@ -43,38 +40,25 @@ def robustness(model: Any = None, data: Any = None, **options: Any) -> Results |
         InputError: The options, model or data are wrong.
     """
     checked = RobustnessOptions.of({"model": model, "data": data, **options})
-    publisher = Publisher("robustness", lambda plan: [TABLE, "unreadable.csv", SHEET], _publish)
+    publisher = Publisher("robustness", lambda plan: [TABLE, UNREADABLE, SHEET], _publish)
     return run_evaluation(
         checked, labelled=True, repeat=checked.output.overwrite, publisher=publisher
     )
 
 
-def _publish(
-    plan: Plan,
-    folder: RunFolder,
-    saved: SavedProgress,
-    accounts: list[Account],
-    began: float,
-    reporter: Reporter,
-) -> None:
-    summary, ran, unreadable = summarize(plan, saved), how_it_ran(accounts), saved.unreadable()
-    ran["timing"] |= summary["timing"]
-    summary |= {"unreadable": len(unreadable), "notes": reporter.notes, **ran}
-    title, tiles = _pictures(plan, reporter.note) if folder.thumbnails else ("", [])
-
-    def time_it() -> None:
-        summary["timing"]["total_seconds"] = time.perf_counter() - began
+def _publish(run: ScoredRun) -> None:
+    summary, folder = summarize(run.plan, run.saved), run.folder
+    title, tiles = _pictures(run.plan, run.reporter.note) if folder.thumbnails else ("", [])
 
     def write_files(stage: Path) -> None:
         write_table(stage / TABLE, report.columns(summary))
-        write_unreadable(stage, plan, unreadable)
         if tiles:
             (stage / SHEET).write_bytes(draw_sheet([(title, tiles)]))
 
     def page() -> str:
         return report.page(summary, title, tiles, as_flagfile(folder.options))
 
-    folder.publish(summary, write_files, page, reporter.note, time_it)
+    run.publish(summary, write_files, page)
 
 
 def _pictures(plan: Plan, note: Note) -> tuple[str, list[Tile]]:
