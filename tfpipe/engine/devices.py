@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import re
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -22,9 +21,6 @@ from tfpipe.models.runtime import Holder
 # index. Past that, some abort the process.
 _USUAL_VALUES = 2**29
 MOST_VALUES = 2**31 - 1
-_OUT_OF_MEMORY = re.compile(
-    r"out of memory|\bOOM\b|RESOURCE_EXHAUSTED|failed to allocate|ALLOC_FAILED", re.IGNORECASE
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,39 +210,6 @@ def share_gpus(place: int, sharers: int) -> None:
             tf.config.set_visible_devices(gpus[place % len(gpus) :: sharers], "GPU")
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """XLA and cuDNN report some as UNKNOWN or INTERNAL."""
-    is_so = isinstance(error, tf.errors.ResourceExhaustedError)
-    return is_so or bool(_OUT_OF_MEMORY.search(str(error)))
-
-
-def failure_kind(error: Exception, *, on_a_cpu: bool) -> type[Exception]:
-    """A device's own failure is no wrong input: a retry may pass."""
-    is_internal = isinstance(error, tf.errors.InternalError | tf.errors.UnknownError)
-    return OSError if is_internal and not on_a_cpu else InputError
-
-
-def with_xla_fallback(
-    compile_: Callable[[bool], Callable[..., Any]], *, jit: bool
-) -> Callable[..., Any]:
-    """`compile_(jit)`, which gives way to `compile_(False)` if XLA fails on the first call."""
-    function, is_proven = compile_(jit), not jit
-
-    def call(*arguments: Any) -> Any:
-        nonlocal function, is_proven
-        try:
-            return function(*arguments)
-        except tf.errors.OpError as error:
-            if is_proven or is_out_of_memory(error):
-                raise
-            function = compile_(False)
-            return function(*arguments)
-        finally:
-            is_proven = True
-
-    return call
 
 
 _TF32_WAS_ON: list[bool] = []  # An entry for each `true_float32` that is open, on any thread.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tfpipe.data.feed import Batch
 from tfpipe.engine import precision as checks
-from tfpipe.engine.devices import is_out_of_memory
+from tfpipe.engine.failures import is_out_of_memory
 from tfpipe.engine.rechecking import RecheckingScorer
 from tfpipe.engine.runtime_choice import FAULTS, RuntimeChoice
 from tfpipe.engine.scorer import Probed, Scorer

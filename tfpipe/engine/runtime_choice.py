@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from tfpipe.data.feed import Batch
 from tfpipe.engine import precision as checks
-from tfpipe.engine.devices import is_out_of_memory
+from tfpipe.engine.failures import is_out_of_memory
 from tfpipe.engine.scorer import Probed, Scorer
 from tfpipe.engine.stages import LEADING_VIEW
 from tfpipe.engine.ways import Scorers, Way

@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from tfpipe.data.feed import Batch
 from tfpipe.data.source import Source
-from tfpipe.engine.devices import Devices, fetched, is_out_of_memory
+from tfpipe.engine.devices import Devices, fetched
+from tfpipe.engine.failures import is_out_of_memory
 from tfpipe.engine.recall import StoredOutputs
 from tfpipe.engine.stages import ALL_VIEWS, ON_THE_HOST, Groups, Stages
 from tfpipe.engine.step import Step, StepResult, leading_place

@@ -11,7 +11,8 @@ from tfpipe.config.layers import RunOptions
 from tfpipe.data.feed import Batch
 from tfpipe.data.host_views import Input
 from tfpipe.data.source import Source
-from tfpipe.engine.devices import MOST_VALUES, Devices, failure_kind, is_out_of_memory
+from tfpipe.engine.devices import MOST_VALUES, Devices
+from tfpipe.engine.failures import failure_kind, is_out_of_memory
 from tfpipe.engine.fast_path import FastPath
 from tfpipe.engine.map_scorer import MOST_MAP_VALUES
 from tfpipe.engine.pipeline import Pipeline

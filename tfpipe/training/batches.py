@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfpipe.config.preprocessing import RAW
 from tfpipe.data.host_views import Input
 from tfpipe.engine.depth_choice import check_raw
-from tfpipe.engine.devices import with_xla_fallback
+from tfpipe.engine.failures import with_xla_fallback
 from tfpipe.engine.prepared_model import PreparedModel
 from tfpipe.errors import InputError, brief
 from tfpipe.training.splits import Split, in_batches, on_disk

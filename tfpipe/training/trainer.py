@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfpipe.config import model_names
 from tfpipe.config.training import TrainingCommandOptions, TrainingOptions
-from tfpipe.engine.devices import failure_kind, is_out_of_memory, with_xla_fallback
+from tfpipe.engine.failures import failure_kind, is_out_of_memory, with_xla_fallback
 from tfpipe.engine.pipeline import Pipeline
 from tfpipe.errors import InputError, brief
 from tfpipe.models.graph_digests import trace_digest
