@@ -85,14 +85,10 @@ class AdaptiveScorer(Scorer):
         means = self._with_ensemble(total / tf.gather(np.cumsum(weights), stage))
         first, second = tf.unstack(tf.math.log(tf.math.top_k(means, 2).values + TINY), axis=-1)
         models, leads = [], []
-        for number, mean in enumerate(tf.unstack(means, axis=1)):
-            has_baseline = pipeline.has_baseline and number < len(values)
-            own = values[number % len(values)]
-            tta = scoring.score(scoring.merge(tf.math.log(mean + TINY)[None], 1.0), label)
-            baseline = scoring.score(scoring.baseline(own), label) if has_baseline else {}
-            models.append(ModelScores(tta, baseline, {}))
-            alone = step.baseline_lead(own, label, has_baseline)
-            leads.append(tf.stack([scoring.lead(mean, label), alone], -1))
+        for mean, baseline in zip(tf.unstack(means, axis=1), step.baselines(values), strict=True):
+            tempered = scoring.merge(tf.math.log(mean + TINY)[None], 1.0)
+            models.append(step.scores(tempered, baseline, label))
+            leads.append(step.leads(mean, baseline, label))
         return _Stage(
             tf.reduce_all([step.is_sound(*pair, batch["index"]) for pair in pairs], 0),
             tf.stack(values, 1),

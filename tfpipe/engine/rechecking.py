@@ -67,7 +67,7 @@ class RecheckingScorer:
         pipeline = self.step.pipeline
         merged, baseline = np.moveaxis(~(leads >= self.margins), -1, 0)
         if pipeline.has_ensemble:
-            merged, baseline = merged[:, :-1] | merged[:, -1:], baseline[:, :-1]
+            merged, baseline = (near[:, :-1] | near[:, -1:] for near in (merged, baseline))
         if pipeline.keeps_outputs:
             merged = merged | baseline
         if not self.exact.has_models_apart:
@@ -78,8 +78,8 @@ class RecheckingScorer:
         batch, before = concatenate(sorted(images, key=lambda pair: pair[1].indices[0]))
         after = concatenate(list(self.exact.score(source, iter([batch]))))
         after = take(after, np.argsort(after.indices))
-        # The ensemble's scores are whole only where all of its models' are.
-        wanted = [*batch["wanted"].T, (batch["wanted"] == ALL_VIEWS).all(1) * ALL_VIEWS]
+        # The ensemble has in float32 what all of its models have.
+        wanted = [*batch["wanted"].T, batch["wanted"].min(1)]
         models = zip(before.models, after.models, wanted, strict=False)
         before.shared["passes"] += after.shared["passes"]
         return Scores(before.shared, tuple(self._mended(*one) for one in models))

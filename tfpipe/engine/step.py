@@ -21,6 +21,9 @@ from tfpipe.views.draws import Draws
 from tfpipe.views.geometry import Matrix, Size
 from tfpipe.views.steps import IDENTITY, View
 
+# Of one model, or the ensemble: the merged views, their scores, and the baseline or None.
+_Answer = tuple[Any, ModelScores, Any]
+
 
 class StepResult(NamedTuple):
     """Every tensor has one row an image. An ensemble comes after its models.
@@ -70,88 +73,91 @@ class Step:
         return self._score({name: batch[name] for name in batch if name != "inputs"}, outputs)
 
     def _result(self, batch: Batch, everyones_outputs: list[list[tf.Tensor]]) -> StepResult:
-        pipeline, scoring, label = self.pipeline, self._scoring, batch.get("label")
-        sound: list[tf.Tensor] = []
-        everything, results, leads = [], [], []
-        for model, outputs in zip(pipeline.models, everyones_outputs, strict=True):
-            sound += (self.is_sound(one, model, batch["index"]) for one in outputs)
-            values, weights = self.values(batch, model, outputs)
-            everything.append((values, weights))
-            if not self._policy.is_merged:
-                continue
-            merged, scores = self._scored(values, weights, label)
-            leads.append(self._leads(merged, values, label, pipeline.has_baseline))
-            if pipeline.has_baseline:
-                alone = scoring.baseline(values[self._policy.identity])
-                scores.baseline.update(scoring.score(alone, label))
-            if label is not None and (each := scoring.score_each_view(values, label)) is not None:
-                scores.tta["each_view"] = tf.transpose(each)
-            if pipeline.keeps_outputs:
-                scores.bulky["outputs"] = tf.transpose(values, [1, 0, *range(2, values.shape.rank)])
-            results.append((merged, scores))
-        if not self._policy.is_merged:
-            results += self._each_alone([values for values, _ in everything], label)
-        elif pipeline.has_ensemble:
-            values, weights = (tf.concat(parts, 0) for parts in zip(*everything, strict=True))
-            results.append(self._scored(values, weights / len(everything), label))
-            leads.append(self._leads(results[-1][0], values, label, False))
+        label, scoring = batch.get("label"), self._scoring
+        pairs = list(zip(self.pipeline.models, everyones_outputs, strict=True))
+        sound = [self.is_sound(one, model, batch["index"]) for model, own in pairs for one in own]
+        weighted = [self.values(batch, *pair) for pair in pairs]
+        answers = self._merged if self._policy.is_merged else self._each_alone
+        merged, models, baselines = zip(*answers(weighted, label), strict=True)
+        leads = ()
+        if self._policy.is_merged and scoring.has_decisions:
+            leads = tf.stack(
+                [self.leads(*two, label) for two in zip(merged, baselines, strict=True)], 1
+            )
         raw = tuple(
             tuple(self.raw(*one, batch["index"]) for one in zip(*pair, strict=True))
             for pair in zip(everyones_outputs, self.groups, strict=True)
         )
-        merged, models = zip(*results, strict=True)
-        all_leads = tf.stack(leads, 1) if leads and scoring.has_decisions else ()
-        return StepResult(tf.reduce_all(sound, 0), merged, models, all_leads, raw)
+        return StepResult(tf.reduce_all(sound, 0), merged, models, leads, raw)
 
-    def _each_alone(
-        self, everyones_values: list[tf.Tensor], label: tf.Tensor
-    ) -> Iterator[tuple[Any, ModelScores]]:
-        """For each model and their ensemble. Each view of an image is scored as an image is."""
+    def _merged(self, weighted: list[tuple[Any, Any]], label: Any) -> Iterator[_Answer]:
+        pipeline, scoring, count = self.pipeline, self._scoring, len(weighted)
+        baselines = self.baselines([values[self._policy.identity or 0] for values, _ in weighted])
+        if pipeline.has_ensemble:
+            values, weights = (tf.concat(parts, 0) for parts in zip(*weighted, strict=True))
+            weighted = [*weighted, (values, weights / count)]
+        for number, (values, weights) in enumerate(weighted):
+            merged = scoring.merge(values, weights)
+            scores = self.scores(merged, baselines[number], label)
+            if pipeline.measures_doubt or not pipeline.is_labelled:
+                scores.tta["disagreement"] = scoring.disagreement(values, weights)
+            if pipeline.measures_doubt:
+                scores.tta["entropy"] = -tf.reduce_sum(tf.math.xlogy(merged, merged), -1)
+            if number < count:
+                self._add_each_view(scores, values, label)
+            yield merged, scores, baselines[number]
+
+    def _add_each_view(self, scores: ModelScores, values: tf.Tensor, label: Any) -> None:
+        if label is not None and (each := self._scoring.score_each_view(values, label)) is not None:
+            scores.tta["each_view"] = _by_image(each)
+        if self.pipeline.keeps_outputs:
+            scores.bulky["outputs"] = _by_image(values)
+
+    def _each_alone(self, weighted: list[tuple[Any, Any]], label: Any) -> Iterator[_Answer]:
+        """Each view of an image is scored as an image is."""
         scoring, count = self._scoring, len(self._policy.views)
-        rows = [tf.reshape(one, [-1, *one.shape[2:]]) for one in everyones_values]
-        answers = list(map(scoring.baseline, rows))
-        if self.pipeline.has_ensemble:
-            weights = tf.fill([len(rows)] + [1] * rows[0].shape.rank, 1 / len(rows))
-            answers.append(scoring.merge(tf.stack(rows), weights))
+        rows = [tf.reshape(one, [-1, *one.shape[2:]]) for one, _ in weighted]
         labels = tf.tile(label, [count] + [1] * (label.shape.rank - 1))
 
         def by_image(column: tf.Tensor) -> tf.Tensor:
-            stacked = tf.reshape(column, [count, -1, *column.shape[1:]])
-            return tf.transpose(stacked, [1, 0, *range(2, stacked.shape.rank)])
+            return _by_image(tf.reshape(column, [count, -1, *column.shape[1:]]))
 
-        for answer in answers:
+        for answer in self._of_one_view(rows):
             scores = tf.nest.map_structure(by_image, scoring.score(answer, labels))
-            yield by_image(answer), ModelScores({}, {}, scores)
+            yield by_image(answer), ModelScores({}, {}, scores), None
 
-    def _leads(self, merged: Any, values: Any, label: Any, has_baseline: bool) -> Any:
-        scoring = self._scoring
-        if not scoring.has_decisions:
-            return None
-        alone = self.baseline_lead(values[self._policy.identity or 0], label, has_baseline)
-        return tf.stack([scoring.lead(merged, label), alone], -1)
+    def _of_one_view(self, everyones_values: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Each model's answer from one view, and then their ensemble's."""
+        answers, count = list(map(self._scoring.baseline, everyones_values)), len(everyones_values)
+        if self.pipeline.has_ensemble:
+            weights = tf.fill([count] + [1] * everyones_values[0].shape.rank, 1 / count)
+            answers.append(self._scoring.merge(tf.stack(everyones_values), weights))
+        return answers
 
-    def baseline_lead(self, values: Any, label: Any, has_baseline: bool) -> tf.Tensor:
-        """In the units of one view's values, whatever the temperature."""
-        if not has_baseline:
-            return tf.fill(tf.shape(values)[:1], float("inf"))
+    def baselines(self, of_identity: list[tf.Tensor]) -> list[Any]:
+        """For each model and their ensemble. They are None where the run has no baseline."""
+        if self.pipeline.has_baseline:
+            return self._of_one_view(of_identity)
+        return [None] * len(self.pipeline.names)
+
+    def scores(self, merged: tf.Tensor, baseline: Any, label: Any) -> ModelScores:
+        alone = {} if baseline is None else self._scoring.score(baseline, label)
+        return ModelScores(self._scoring.score(merged, label), alone, {})
+
+    def leads(self, merged: tf.Tensor, baseline: Any, label: Any) -> tf.Tensor:
+        """The baseline's is in the units of one view's values, whatever the temperature."""
         scoring = self._scoring
-        return scoring.lead(scoring.baseline(values), label) * scoring.options.temperature
+        lead = scoring.lead(merged, label)
+        if baseline is None:
+            return tf.stack([lead, tf.fill(tf.shape(lead), float("inf"))], -1)
+        return tf.stack([lead, scoring.lead(baseline, label) * scoring.options.temperature], -1)
 
     def raw(self, outputs: tf.Tensor, views: Sequence[View], index: tf.Tensor) -> tf.Tensor:
         leading = leading_place(views)
         rows = tf.reshape(outputs, [-1, tf.size(index), math.prod(outputs.shape[1:])])
         if not self._scoring.has_decisions:  # A mask's are too many to keep.
             rows = maps.sampled(rows)
-        return tf.transpose(tf.concat([rows[leading:], rows[:leading]], 0), [1, 0, 2])
-
-    def _scored(self, values: tf.Tensor, weights: Any, label: Any) -> tuple[Any, ModelScores]:
-        merged = self._scoring.merge(values, weights)
-        scores = self._scoring.score(merged, label)
-        if self.pipeline.measures_doubt or not self.pipeline.is_labelled:
-            scores["disagreement"] = self._scoring.disagreement(values, weights)
-        if self.pipeline.measures_doubt:
-            scores["entropy"] = -tf.reduce_sum(tf.math.xlogy(merged, merged), -1)
-        return merged, ModelScores(scores, {}, {})
+        return _by_image(tf.concat([rows[leading:], rows[:leading]], 0))
 
     def outputs(self, batch: Batch) -> list[list[tf.Tensor]]:
         """Each model's own outputs, [views * images, ...], for each input size."""
@@ -215,6 +221,10 @@ class Step:
             sound &= tf.abs(outputs - 0.5) <= 0.51
         each = tf.reduce_all(sound, list(range(1, outputs.shape.rank)))
         return tf.reduce_all(tf.reshape(each, [-1, tf.size(index)]), 0)
+
+
+def _by_image(by_view: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(by_view, [1, 0, *range(2, by_view.shape.rank)])
 
 
 def leading_place(views: Sequence[View]) -> int:
