@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import socket
 import threading
@@ -163,13 +164,7 @@ class Devices:
 
 def find_devices(tpu: str | None, note: Callable[[str], None]) -> Devices:
     if tpu:
-        try:
-            resolver = tf.distribute.cluster_resolver.TPUClusterResolver.connect(tpu)
-        except Exception as error:
-            build = " This TensorFlow is built for CUDA; docs/cluster.md says how to get the TPU's."
-            hint = build * tf.test.is_built_with_cuda()
-            raise InputError(f"Cannot reach the TPU {tpu}: {brief(error)}{hint}") from error
-        return Devices("TPU", tf.distribute.TPUStrategy(resolver), whole_step_xla=True)
+        return Devices("TPU", _tpu_strategy(tpu), whole_step_xla=True)
     kind = "GPU" if _gpus() else "CPU"
     if kind == "CPU" and nvidia_gpus():
         note(f"This runs on the CPU, though the host has an NVIDIA GPU: {_why_no_gpu()}")
@@ -182,6 +177,18 @@ def find_devices(tpu: str | None, note: Callable[[str], None]) -> Devices:
     return Devices(
         kind, strategy, whole_step_xla=kind == "GPU", is_staged=kind == "CPU" and not strategy
     )
+
+
+@functools.cache
+def _tpu_strategy(tpu: str) -> tf.distribute.Strategy:
+    """Connecting again would reset the TPU, and lose the weights of an earlier `Predictor`."""
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver.connect(tpu)
+    except Exception as error:
+        build = " This TensorFlow is built for CUDA; docs/cluster.md says how to get the TPU's."
+        hint = build * tf.test.is_built_with_cuda()
+        raise InputError(f"Cannot reach the TPU {tpu}: {brief(error)}{hint}") from error
+    return tf.distribute.TPUStrategy(resolver)
 
 
 def _why_no_gpu() -> str:

@@ -65,14 +65,13 @@ class Runner:
         plan, feed, recall = self.plan, self.plan.feed(self._cache), self._recall
         left = np.ones(len(indices), bool)
         try:
-            with true_float32():
-                for scores in self._from_stored_outputs(indices, clock, attend):
-                    left[np.searchsorted(indices, scores.indices)] = False
-                    yield scores
-                if left.any() or plan.source.is_stream:
-                    batches = plan.batches(feed, indices[left], self.scorer.batch_size)
-                    batches = map(recall.with_digests, batches)
-                    yield from _streams(plan, self.scorer, batches, clock, attend)
+            for scores in self._from_stored_outputs(indices, clock, attend):
+                left[np.searchsorted(indices, scores.indices)] = False
+                yield scores
+            if left.any() or plan.source.is_stream:
+                batches = plan.batches(feed, indices[left], self.scorer.batch_size)
+                batches = map(recall.with_digests, batches)
+                yield from _streams(plan, self.scorer, batches, clock, attend)
         finally:
             recall.flush()
         if self._cache:
@@ -156,4 +155,5 @@ def _streams(
     plan: Plan, scorer: Scorer, batches: Iterator[Batch], clock: Clock, attend: Callable[[], None]
 ) -> Generator[Scores]:
     score = functools.partial(scorer.score, plan.source)
-    return run_streams(batches, score, scorer.devices.streams, clock, attend)
+    with true_float32():
+        yield from run_streams(batches, score, scorer.devices.streams, clock, attend)
