@@ -1,6 +1,7 @@
 """Compiles the step, and checks it against the model as written, in float32, on real images."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,7 +24,6 @@ from tfpipe.engine.step import Step, plain_step
 from tfpipe.engine.trials import settle_by_trial
 from tfpipe.engine.ways import Scorers
 from tfpipe.errors import InputError, brief
-from tfpipe.models.endings import AFTER_A_SOFTMAX
 from tfpipe.models.runtimes.openvino import OpenVino
 from tfpipe.store.run_folder import Note
 from tfpipe.store.scores import concatenate, take
@@ -125,10 +125,8 @@ def custom_views_digest(plan: Plan, customs: Sequence[Custom]) -> str | None:
 def probe_of(plan: Plan, inputs: Sequence[Input] = (), count: int = 4) -> Batch:
     """The same few images whatever the batch size or worker, so that all decide alike."""
     spread, feed = plan.sample(count), plan.feed(inputs=inputs)
-    if plan.source.is_stream:
-        found = [batch for batch, _ in zip(plan.batches(feed, spread, count), [0], strict=False)]
-    else:
-        found = list(plan.batches(feed, spread, count))
+    batches = plan.batches(feed, spread, count)
+    found = list(itertools.islice(batches, 1) if plan.source.is_stream else batches)
     if found:
         batch = concatenate(found)
         return take(batch, np.argsort(batch["index"]))
@@ -199,12 +197,11 @@ def settle_outputs(
             raise InputError(
                 f"{model.name} gives values outside 0 to 1: they are not probabilities."
             )
-        look_so = all(scoring.look_like_probabilities(one) for one in outputs)
-        look_so |= is_in_range and model.runtime.evident_outputs() == AFTER_A_SOFTMAX
         if not model.outputs:
-            model.outputs = "probabilities" if look_so else "logits"
+            # A sigmoid for each class need not add up to 1. Every later image is held to the range.
+            model.outputs = "probabilities" if is_in_range else "logits"
             if is_in_range and not np.allclose(np.sum(outputs[0], -1), 1, atol=0.02):
                 note(
-                    f"Nothing shows whether {model.name} gives logits or probabilities. They are "
-                    f"taken for {model.outputs}: settle it with --outputs."
+                    f"Nothing shows whether {model.name} gives logits or probabilities. They lie "
+                    "from 0 to 1, so they are taken for probabilities. --outputs settles it."
                 )
