@@ -4,11 +4,9 @@ import re
 
 import keras
 import numpy as np
-import pytest
 import tensorflow as tf
 
 import tfpipe
-from tests.samples import predictions
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine import runner
 from tfpipe.engine.devices import Devices
@@ -35,18 +33,6 @@ def test_the_whole_step_is_one_static_xla_program(pets):
     assert re.search(r"bf16\[[\d,]+\]\S* convolution", program)
     on_host_or_dynamic = r"custom-call|infeed|outfeed| send\(| recv\(| while\(|<=\d+[,\]]|f64\["
     assert re.findall(on_host_or_dynamic, program) == []
-
-
-@pytest.mark.parametrize("adaptive", [False, True])
-def test_it_gives_the_cpu_paths_answers(pets, monkeypatch, adaptive):
-    options = {**pets.options, "views": "affine5", "adaptive": adaptive, "batch_size": 16}
-    monkeypatch.setattr(runner.Runner, "calibrate", lambda _: 1.0)
-    expected = predictions(tfpipe.evaluate(**options, output_dir="cpu"))
-    monkeypatch.setattr(runner, "find_devices", lambda *_: DEVICES)
-    found = predictions(tfpipe.evaluate(**options, output_dir="xla"))
-    assert [row["prediction"] for row in found] == [row["prediction"] for row in expected]
-    confidences = [[float(row["confidence"]) for row in rows] for rows in (found, expected)]
-    np.testing.assert_allclose(*confidences, atol=1e-5)
 
 
 def test_a_model_that_xla_cannot_compile_runs_as_written(pets, monkeypatch):

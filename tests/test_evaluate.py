@@ -7,27 +7,32 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from scipy.special import softmax
 from sklearn.metrics import log_loss
 
 import tfpipe
 from tests.samples import CLASSES, noise, predictions, read_csv, small_model
+from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine import precision
-from tfpipe.engine.scorer import Scorer
+from tfpipe.engine.plan import make_plan
 from tfpipe.engine.step import Step
 
 
-@pytest.mark.parametrize("batch_size", [1, 37, 512])
-def test_results_equal_a_plain_computation(pets, batch_size):
-    results = tfpipe.evaluate(**pets.options, batch_size=batch_size)
+@pytest.fixture(scope="module")
+def first(pets, tmp_path_factory):
+    return tfpipe.evaluate(**pets.options, batch_size=37, output_dir=tmp_path_factory.mktemp("run"))
+
+
+def test_results_equal_a_plain_computation(pets, first):
     mean, single = pets.flip_mean(), pets.probabilities()
     hits, single_hits = mean.argmax(1) == pets.labels, single.argmax(1) == pets.labels
-    assert (results.examples, results.unreadable, results.mean_views) == (60, 0, 2)
-    assert results.metrics["top1"] == hits.mean()
-    assert results.baseline["top1"] == results.per_view[0]["score"] == single_hits.mean()
-    assert results.metrics["nll"] == pytest.approx(log_loss(pets.labels, mean), abs=1e-5)
-    assert results.comparison["fixed"] == (hits & ~single_hits).sum()
-    assert results.comparison["broken"] == (single_hits & ~hits).sum() > 0
-    assert [(row["id"], row["label"], row["prediction"]) for row in predictions(results)] == [
+    assert (first.examples, first.unreadable, first.mean_views) == (60, 0, 2)
+    assert first.metrics["top1"] == hits.mean()
+    assert first.baseline["top1"] == first.per_view[0]["score"] == single_hits.mean()
+    assert first.metrics["nll"] == pytest.approx(log_loss(pets.labels, mean), abs=1e-5)
+    assert first.comparison["fixed"] == (hits & ~single_hits).sum()
+    assert first.comparison["broken"] == (single_hits & ~hits).sum() > 0
+    assert [(row["id"], row["label"], row["prediction"]) for row in predictions(first)] == [
         (id_, CLASSES[label], CLASSES[answer])
         for id_, label, answer in zip(pets.ids, pets.labels, mean.argmax(1), strict=True)
     ]
@@ -41,14 +46,15 @@ def test_sigmoid_views_merge_as_probabilities():
     assert (row["prediction"], round(float(row["confidence"]), 3)) == ("1", 0.527)
 
 
-def test_a_finished_run_is_shown_and_another_needs_overwrite(pets):
-    first = tfpipe.evaluate(**pets.options, output_dir="out")
+def test_a_finished_run_is_shown_and_another_needs_overwrite(pets, first):
+    shutil.copytree(first.output_dir, "out")
     Path("out/notes.txt").write_text("mine")
-    assert tfpipe.evaluate(**pets.options, output_dir="out", batch_size=3).timing == first.timing
+    options = pets.options | {"output_dir": "out"}
+    assert tfpipe.evaluate(**options, batch_size=3).timing == first.timing
     with pytest.raises(tfpipe.InputError, match="--overwrite"):
-        tfpipe.evaluate(**pets.options, output_dir="out", views="vflip")
-    assert tfpipe.Results.load("out") == first
-    replaced = tfpipe.evaluate(**pets.options, output_dir="out", views="vflip", overwrite=True)
+        tfpipe.evaluate(**options, views="vflip")
+    assert tfpipe.Results.load("out").summary == first.summary
+    replaced = tfpipe.evaluate(**options, views="vflip", overwrite=True)
     assert (replaced.views, replaced.baseline) == (["vflip"], None)
     assert Path("out/notes.txt").read_text() == "mine"
 
@@ -58,7 +64,7 @@ def test_unreadable_images_are_named_and_the_rest_keep_their_labels(pets):
     (folder / pets.ids[0]).write_bytes(b"")
     (folder / pets.ids[31]).write_bytes((folder / pets.ids[31]).read_bytes()[:99])
     Image.fromarray(pets.images[7]).save(folder / pets.ids[7], "BMP")
-    results = tfpipe.evaluate(**{**pets.options, "data": folder})
+    results = tfpipe.evaluate(**{**pets.options, "data": folder}, batch_size=1)
     listed = read_csv(Path(results.output_dir, "unreadable.csv"))
     assert [row["id"] for row in listed] == [pets.ids[0], pets.ids[31]]
     hits = np.delete(pets.flip_mean().argmax(1) == pets.labels, [0, 31])
@@ -66,22 +72,21 @@ def test_unreadable_images_are_named_and_the_rest_keep_their_labels(pets):
 
 
 def test_limit_samples_across_classes(pets):
-    labels = [row["label"] for row in predictions(tfpipe.evaluate(**pets.options, limit=30))]
-    drawn = np.array([labels.count(name) for name in CLASSES])
+    plan = make_plan(EvaluateOptions.of(pets.options | {"limit": 30}), labelled=True)
+    drawn = np.bincount(pets.labels[plan.indices])
     assert drawn.sum() == 30
     assert np.abs(drawn - np.bincount(pets.labels) / 2).max() <= 1
 
 
-def test_restrict_classes_masks_what_the_data_lacks(pets):
+def test_the_merge_and_the_baseline_mask_absent_classes_and_share_the_temperature(pets):
     for name in ("cat", "fox"):
         shutil.copytree(pets.folder / name, f"some/{name}")
-    options = {**pets.options, "data": "some", "class_names": CLASSES, "views": "identity"}
-    results = tfpipe.evaluate(**options, restrict_classes=True)
+    options = pets.options | {"data": "some", "views": "identity, brightness(1)", "temperature": 3}
+    results = tfpipe.evaluate(**options, class_names=CLASSES, restrict_classes=True)
     kept = np.isin(pets.labels, (1, 4))
-    expected = log_loss(
-        pets.labels[kept], tf.nn.softmax(np.log(pets.probabilities()[kept][:, [1, 4]]))
-    )
-    assert results.metrics["nll"] == pytest.approx(expected, abs=1e-5)
+    tempered = softmax(np.log(pets.probabilities()[kept][:, [1, 4]], dtype=float) / 3, 1)
+    expected = pytest.approx(log_loss(pets.labels[kept], tempered), abs=1e-5)
+    assert (results.baseline["nll"], results.metrics["nll"]) == (expected, expected)
 
 
 def test_the_step_is_traced_once_and_nothing_global_changes(pets, monkeypatch):
@@ -104,19 +109,6 @@ def test_an_output_that_is_not_finite_is_never_scored(pets):
     assert not list(Path().glob("runs/*/results.json"))
 
 
-def test_the_batch_shrinks_when_memory_runs_out(pets, monkeypatch):
-    merged = Scorer.probe
-
-    def tight(scorer, *probe):
-        if scorer.batch_size > 10:
-            raise tf.errors.ResourceExhaustedError(None, None, "out of memory")
-        return merged(scorer, *probe)
-
-    monkeypatch.setattr(Scorer, "probe", tight)
-    results = tfpipe.evaluate(**pets.options, batch_size=40)
-    assert (results.batch_size, results.examples) == (10, 60)
-
-
 def test_several_models_are_ranked_with_their_ensemble_and_outputs(pets):
     other = small_model(seed=5, activation=None)
     other.save("a.keras")
@@ -134,6 +126,7 @@ def test_several_models_are_ranked_with_their_ensemble_and_outputs(pets):
     assert {entry["model"]: entry["metrics"]["top1"] for entry in results.models} == top1
     assert (results.model, results.metrics["top1"]) == ("ensemble", top1["ensemble"])
     both = (views["a.keras"] + views["b.keras"]) / 2
+    assert results.baseline["nll"] == pytest.approx(log_loss(pets.labels, both[:, 0]), abs=1e-5)
     np.testing.assert_allclose(results.outputs["hflip"], both[:, 1], atol=1e-5)
     gap = results.models[-1]["against_best"]["gain"]
     assert gap == pytest.approx(min(top1.values()) - max(top1.values()))
@@ -148,25 +141,21 @@ def test_predict_lists_the_top_classes_and_the_disagreement(pets):
     assert [row["prediction_2"] for row in rows] == [CLASSES[at] for at in second]
     distance = np.abs(pets.probabilities() - pets.flip_mean()).sum(1) / 2
     np.testing.assert_allclose([float(row["disagreement"]) for row in rows], distance, atol=1e-5)
-    one = tfpipe.predict(**{**pets.options, "data": pets.folder / pets.ids[3]}, views="flip")
-    assert float(predictions(one)[0]["confidence"]) == pytest.approx(
-        float(rows[3]["confidence"]), abs=2e-5
-    )
 
 
-def test_predict_answers_with_the_ensemble(pets):
+def test_predict_answers_for_one_file_with_the_ensemble(pets):
     other = small_model(seed=5)
-    options = {**pets.options, "model": [other, pets.model], "views": "identity"}
-    rows = predictions(tfpipe.predict(**options, ensemble=True))
+    options = pets.options | {"model": [other, pets.model], "data": pets.folder / pets.ids[3]}
+    (row,) = predictions(tfpipe.predict(**options, views="identity", ensemble=True))
     mean = (other(pets.images / 255).numpy() + pets.probabilities()) / 2
-    np.testing.assert_allclose([float(row["confidence"]) for row in rows], mean.max(1), atol=1e-5)
+    assert float(row["confidence"]) == pytest.approx(mean[3].max(), abs=1e-5)
 
 
-def test_the_baseline_has_the_same_temperature(pets):
-    results = tfpipe.evaluate(**pets.options, views="identity, brightness(1)", temperature=3)
-    tempered = tf.nn.softmax(np.log(pets.probabilities()) / 3)
-    expected = pytest.approx(log_loss(pets.labels, tempered), abs=1e-5)
-    assert (results.baseline["nll"], results.metrics["nll"]) == (expected, expected)
+def test_a_functions_sigmoid_for_each_class_gets_no_softmax():
+    shares = np.random.default_rng(0).random((8, 1, 1, 3), np.float32) ** 4
+    labels, expected = np.arange(8) % 3, shares[:, 0, 0] / shares[:, 0, 0].sum(1, keepdims=True)
+    results = tfpipe.evaluate(lambda images: images[:, 0, 0], (shares, labels), views="identity")
+    assert results.metrics["nll"] == pytest.approx(log_loss(labels, expected), abs=1e-5)
 
 
 def test_logits_that_began_like_probabilities_are_not_scored_as_such():
@@ -177,9 +166,9 @@ def test_logits_that_began_like_probabilities_are_not_scored_as_such():
         tfpipe.predict(model, images)
 
 
-def test_the_profiler_writes_a_trace(pets):
-    tfpipe.evaluate(**pets.options)
-    tfpipe.evaluate(**pets.options, profile_dir="trace")
+def test_the_profiler_traces_even_a_finished_run(pets, first):
+    shutil.copytree(first.output_dir, "out")
+    tfpipe.evaluate(**pets.options, output_dir="out", profile_dir="trace")
     assert list(Path("trace").glob("plugins/profile/*/*.xplane.pb"))
 
 

@@ -16,9 +16,11 @@ from tfpipe import host
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine import devices, runner, warmup
 from tfpipe.engine.devices import Devices, OnDevice
+from tfpipe.engine.failures import is_out_of_memory
 from tfpipe.engine.plan import make_plan
 from tfpipe.engine.scorer import Scorer
 from tfpipe.report import verdict
+from tfpipe.store.scores import Scores
 from tfpipe.training import live, trainer
 
 GPU = Devices("GPU", whole_step_xla=True)
@@ -109,38 +111,40 @@ def test_the_batch_follows_the_models_largest_tensor():
     assert (size(batch_size=100), len(notes)) == ((2**31 - 1) // image, 1)
 
 
-@pytest.mark.usefixtures("on_a_gpu")
-@pytest.mark.parametrize(
-    ("error", "size", "note"),
-    [
-        (
-            tf.errors.UnknownError(None, None, AUTOTUNING + "RESOURCE_EXHAUSTED"),
-            30,
-            "Memory ran out",
-        ),
-        (tf.errors.InternalError(None, None, "Failed to allocate 9 bytes"), 30, "Memory ran out"),
-        (
-            tf.errors.UnknownError(None, None, AUTOTUNING + "no valid config"),
-            60,
-            "runs as written",
-        ),
-    ],
-)
-def test_xlas_other_errors_reach_the_fallbacks(pets, monkeypatch, error, size, note):
-    merged, checked_at = Scorer.probe, []
+def test_a_lack_of_memory_is_known_under_xlas_other_names():
+    assert is_out_of_memory(tf.errors.ResourceExhaustedError(None, None, "full"))
+    assert is_out_of_memory(tf.errors.InternalError(None, None, "Failed to allocate 9 bytes"))
+    assert not is_out_of_memory(tf.errors.UnknownError(None, None, AUTOTUNING + "no valid config"))
+    assert not is_out_of_memory(tfpipe.InputError("oom.keras ends in a softmax"))
 
-    def failing(scorer, *probe):
+
+@pytest.mark.usefixtures("on_a_gpu")
+def test_the_batch_shrinks_when_memory_runs_out(pets, monkeypatch):
+    probe, checked_at = Scorer.probe, []
+
+    def tight(scorer, *images):
         if not scorer.devices.whole_step_xla:
             checked_at.append(scorer.batch_size)
-        elif scorer.batch_size > 30:
-            raise error
-        return merged(scorer, *probe)
+        elif scorer.batch_size > 40:
+            raise tf.errors.UnknownError(None, None, AUTOTUNING + "RESOURCE_EXHAUSTED")
+        return probe(scorer, *images)
 
-    monkeypatch.setattr(Scorer, "probe", failing)
-    results = tfpipe.evaluate(**pets.options, views="identity")
-    assert (results.batch_size, checked_at[0]) == (size, 4)
-    assert note in results.notes[0]
-    assert results.metrics["top1"] == np.mean(pets.probabilities().argmax(1) == pets.labels)
+    monkeypatch.setattr(Scorer, "probe", tight)
+    results = tfpipe.evaluate(**pets.options, batch_size=50)
+    assert (results.batch_size, checked_at[0]) == (25, 4)
+    assert "Memory ran out" in results.notes[0]
+    confidences = [float(row["confidence"]) for row in samples.predictions(results)]
+    assert confidences == pytest.approx(pets.flip_mean().max(1), abs=1e-5)
+
+
+def test_tf32_is_off_while_a_training_is_scored():
+    def score(source, batches):
+        is_on = tf.config.experimental.tensor_float_32_execution_enabled()
+        yield Scores({"index": np.zeros(1, int), "tf32": np.array([is_on])}, ())
+
+    scores = runner.score_in_memory(mock.Mock(), mock.Mock(score=score, devices=GPU), iter([]))
+    assert scores.shared["tf32"].tolist() == [False] * GPU.streams
+    assert tf.config.experimental.tensor_float_32_execution_enabled()
 
 
 @pytest.mark.usefixtures("on_a_gpu")

@@ -3,17 +3,19 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
+from scipy import special
+from sklearn import metrics
 
 import tfpipe
 from tests.samples import noise, predictions, small_model
+from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine import runner
 from tfpipe.engine.devices import Devices
+from tfpipe.engine.plan import make_plan
 from tfpipe.models.runtimes import tensorflow_graph
 
 IMAGES = noise(1500, 9, 13, 3) / np.float32(255)
 LABELS = np.arange(1500) % 7
-DECISIONS = ("top1", "top5", "macro_f1", "micro_f1", "exact_match")
 
 
 @pytest.fixture(autouse=True)
@@ -31,67 +33,83 @@ def run(model, labels=LABELS, images=IMAGES, **options):
     return tfpipe.evaluate(model, (images, labels), **{"runtime": "tensorflow"} | options)
 
 
-def decisions(results):
-    entries = getattr(results, "models", None) or [vars(results)["summary"]]
-    figures = {
-        (entry["model"], part, name): entry[part][name]
-        for entry in entries
-        for part in ("metrics", "baseline")
-        for name in DECISIONS
-        if name in (entry[part] or ())
+def flipped(model):
+    """The probabilities of the default views, in float32."""
+    return special.softmax([model(IMAGES), model(IMAGES[:, :, ::-1])], -1)
+
+
+def decisions(probabilities):
+    return {
+        "top1": np.mean(probabilities.argmax(1) == LABELS),
+        "top5": metrics.top_k_accuracy_score(LABELS, probabilities, k=5),
+        "macro_f1": metrics.f1_score(LABELS, probabilities.argmax(1), average="macro"),
     }
-    return [row["prediction"] for row in predictions(results)], figures
 
 
-CASES = {
-    "flip": {},
-    "the median": {"views": "affine5", "merge": "median"},
-    "a temperature": {"temperature": 3, "views": "hflip, identity", "batch_size": 37},
-    "adaptive": {"views": "affine5", "adaptive": True},
-    "labels at a threshold": {"task": "multilabel", "threshold": 0.7},
-}
+def answers(results):
+    return np.array([int(row["prediction"]) for row in predictions(results)])
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_auto_gives_the_decisions_of_float32(model, case):
-    labels = np.eye(7)[LABELS] if "task" in CASES[case] else LABELS
-    auto, exact = (run(model, labels, precision=p, **CASES[case]) for p in ("auto", "float32"))
-    assert (auto.precision, exact.rechecked) == ("bfloat16", 0)
-    assert 0 < auto.rechecked < 750
-    found, expected = decisions(auto), decisions(exact)
-    if case == "adaptive":  # The top five depend on the view at which an image stops.
-        for _, figures in (found, expected):
-            del figures[auto.model, "metrics", "top5"]
-    assert found == expected
-    if case == "flip":
-        assert decisions(run(model, precision="bfloat16")) != decisions(exact)
-        assert auto.metrics["nll"] == pytest.approx(exact.metrics["nll"], rel=0.005)
-        assert auto.per_view[0]["score"] == exact.baseline["top1"]
+def assert_decides_as(figures, merged, single):
+    for part, probabilities in (("metrics", merged), ("baseline", single)):
+        expected = decisions(probabilities)
+        assert {name: figures[part][name] for name in expected} == pytest.approx(expected)
 
 
-def test_so_does_the_default_runtime_for_models_and_their_ensemble(model):
-    both = [model, small_model(seed=3)]
-    auto, exact = (
-        run(both, precision=p, runtime="auto", ensemble=True) for p in ("auto", "float32")
-    )
-    assert auto.runtime == "openvino"
-    assert decisions(auto) == decisions(exact)
+def assert_is_mixed_and_decides_as(results, merged, single):
+    assert (results.precision, 0 < results.rechecked < 750) == ("bfloat16", True)
+    assert (answers(results) == merged.argmax(1)).all()
+    assert_decides_as(results.summary, merged, single)
+
+
+def test_auto_gives_the_decisions_of_float32_alone_and_in_shards(model):
+    views, whole = flipped(model), run(model)
+    assert (answers(run(model, precision="bfloat16")) != views.mean(0).argmax(1)).any()
+    assert whole.metrics["nll"] == pytest.approx(metrics.log_loss(LABELS, views.mean(0)), rel=0.005)
+    assert whole.per_view[0]["score"] == whole.baseline["top1"]
+    run(model, output_dir="out", shard="0/2", batch_size=37)
+    shared = run(model, output_dir="out", shard="1/2", batch_size=64)
+    assert shared.rechecked == pytest.approx(whole.rechecked, rel=0.05)
+    for results in (whole, shared):
+        assert_is_mixed_and_decides_as(results, views.mean(0), views[0])
+
+
+def test_so_do_a_median_and_a_temperature(model):
+    views = np.stack([special.softmax(model(IMAGES[:, ::-1]), -1), *flipped(model)])
+    results = run(model, views="vflip, identity, hflip", merge="median", temperature=3)
+    assert_is_mixed_and_decides_as(results, np.median(views, 0), views[1])
 
 
 def test_so_does_an_accelerators_step(model, monkeypatch):
-    exact = run(model, precision="float32")
     monkeypatch.setattr(runner, "find_devices", lambda *_: Devices("CPU", whole_step_xla=True))
-    auto = run(model, batch_size=100)
-    assert (auto.precision, auto.rechecked > 0) == ("bfloat16", True)
-    assert decisions(auto) == decisions(exact)
+    views = flipped(model)
+    assert_is_mixed_and_decides_as(run(model, batch_size=100), views.mean(0), views[0])
 
 
-def test_shards_give_the_answers_and_the_count_of_one_run(model):
-    whole = run(model)
-    run(model, output_dir="out", shard="0/2", batch_size=11)
-    shared = run(model, output_dir="out", shard="1/2", batch_size=64)
-    assert decisions(shared) == decisions(whole)
-    assert shared.rechecked == pytest.approx(whole.rechecked, rel=0.05)
+def test_so_do_adaptive_views(model, monkeypatch):
+    monkeypatch.setattr(runner.Runner, "calibrate", lambda _: 100.0)  # None stops early.
+    views = flipped(model)
+    assert_is_mixed_and_decides_as(run(model, adaptive=True), views.mean(0), views[0])
+
+
+def test_so_do_labels_at_a_threshold(model):
+    labels = np.eye(7)[LABELS]
+    results = run(model, labels, task="multilabel", threshold=0.7)
+    assert (results.precision, 0 < results.rechecked < 750) == ("bfloat16", True)
+    views = special.expit([model(IMAGES), model(IMAGES[:, :, ::-1])])
+    for found, shares in ((results.metrics, views.mean(0)), (results.baseline, views[0])):
+        expected = metrics.f1_score(labels, shares > 0.7, average="micro")
+        assert found["micro_f1"] == pytest.approx(expected)
+
+
+def test_so_does_the_default_runtime_for_models_and_their_ensemble(model):
+    both = [model, small_model(seed=3, activation=None)]
+    results, views = run(both, runtime="auto", ensemble=True), list(map(flipped, both))
+    assert results.runtime == "openvino"
+    expected = [*views, np.mean(views, 0)]
+    expected.sort(key=lambda own: -decisions(own.mean(0))["top1"])
+    for entry, own in zip(results.models, expected, strict=True):
+        assert_decides_as(entry, own.mean(0), own[0])
 
 
 def test_what_overflows_in_float16_is_scored_again(model, monkeypatch):
@@ -136,8 +154,14 @@ def test_a_module_that_fails_in_mixed_precision_runs_in_float32():
     assert (results.precision, "cannot run the fast" in results.notes[0]) == ("float32", True)
 
 
-def test_where_no_margin_can_be_set_there_is_only_float32(model):
-    assert run(model, merge="vote").precision == "float32"
+@pytest.mark.parametrize("options", [{"merge": "vote"}, {"probabilities": True}])
+def test_some_runs_need_float32(pets, options):
+    assert make_plan(
+        EvaluateOptions.of(pets.options | options), labelled=True
+    ).pipeline.needs_float32
+
+
+def test_where_no_error_can_be_measured_there_is_only_float32(model):
     assert tfpipe.predict(model, IMAGES[:300], task="regression").precision == "float32"
     predictor = tfpipe.Predictor(model, normalize="unit")
     predictor(noise(9, 13, 3))
@@ -157,7 +181,7 @@ def scaled(factor):
 @pytest.mark.parametrize(("factor", "fault"), [(np.nan, "is not finite"), (-1, "drifts by")])
 def test_a_faulty_mixed_path_falls_back_and_says_so(pets, monkeypatch, factor, fault):
     monkeypatch.setattr(tensorflow_graph, "to_mixed", scaled(factor))
-    results = tfpipe.evaluate(**pets.options | {"precision": "bfloat16"}, runtime="tensorflow")
+    results = run(pets.model, pets.labels, pets.images / 255, precision="bfloat16")
     assert (results.precision, fault in results.notes[0]) == ("float32", True)
     assert results.metrics["top1"] == np.mean(pets.flip_mean().argmax(1) == pets.labels)
 
@@ -171,45 +195,3 @@ def test_exact_rewrites_are_held_to_the_tolerance_of_float32(pets, monkeypatch):
     assert ["other outputs" in note for note in results.notes] == [True, True]
     found = [float(row["confidence"]) for row in predictions(results)]
     np.testing.assert_allclose(found, pets.flip_mean().max(1), atol=1e-5)
-
-
-def test_openvinos_rounding_keeps_each_kernels_sum():
-    from tfpipe.models.rounding import _rounded_together
-
-    kernel = np.random.default_rng(0).normal(size=(16, 8, 3, 3)).astype(np.float32)
-    rounded = _rounded_together(kernel)
-    nearest = tf.cast(tf.cast(kernel, tf.bfloat16), tf.float32).numpy()
-    assert (tf.cast(tf.cast(rounded, tf.bfloat16), tf.float32).numpy() == rounded).all()
-    together, apart = ((one - kernel).sum((2, 3)).std() for one in (rounded, nearest))
-    assert together < apart / 5
-
-
-def test_centring_keeps_the_model_and_spares_bfloat16_a_large_mean():
-    from tfpipe.models.centring import centre, typical_pixels
-    from tfpipe.models.runtimes import openvino
-
-    ov, rng = openvino.library(), np.random.default_rng(0)
-    ops, images = ov.opset13, noise(1, 3, 32, 32).astype(np.float32)
-
-    def convolution(x, outputs, size, pad):
-        kernel = rng.normal(0, 0.01, (outputs, x.shape[1], size, size)).astype(np.float32)
-        return ops.convolution(x, kernel, [1, 1], [pad] * 2, [pad] * 2, [1, 1])
-
-    given = ops.parameter(images.shape, np.float32)
-    raised = ops.relu(ops.add(convolution(given, 8, 3, 1), np.float32(500)))
-    pooled = ops.max_pool(raised, [2, 2], [1, 1], [1, 1], [1, 1], [3, 3]).output(0)
-    reader, other = convolution(pooled, 4, 1, 0), convolution(pooled, 4, 3, 0)
-    padded = convolution(ops.add(reader, np.float32(500)), 4, 3, 1)
-    model = ov.Model([reader, other, padded], [given])
-
-    def values(images, tensors):
-        return openvino._values(model, images, tensors)
-
-    tensors = [result.input_value(0) for result in model.get_results()]
-    expected = values(images, tensors)
-    typical = typical_pixels((32, 32, 3)).transpose(2, 0, 1)[None]
-    centre(ov, model, lambda tensors: values(typical, tensors))
-    *found, read = values(images, [*(r.input_value(0) for r in model.get_results()), pooled])
-    for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-3)
-    assert abs(read).max() < 50

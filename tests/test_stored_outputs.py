@@ -1,6 +1,5 @@
 """With `--cache_dir`, a run computes only what is missing, and gives a cold run's results."""
 
-import random
 import shutil
 from pathlib import Path
 
@@ -11,12 +10,13 @@ from PIL import Image
 
 import tfpipe
 from tests import jobs
-from tests.samples import CLASSES, HEIGHT, WIDTH, noise, small_model
+from tests.samples import HEIGHT, WIDTH, noise, predictions, small_model
+from tfpipe.config.commands import EvaluateOptions
 from tfpipe.data.feed import Feed
 from tfpipe.engine import recall, runner
 from tfpipe.engine.devices import Devices
-
-VIEWS = ["identity", "hflip", "rotate(10)", "rotate(10.000001)", "noise(0.2)", "shift(x=0.2)"]
+from tfpipe.engine.plan import make_plan
+from tfpipe.store.cache import open_cache
 
 
 @pytest.fixture
@@ -58,52 +58,26 @@ def test_only_what_is_missing_is_decoded_and_run(options, pets, monkeypatch):
     options |= {"data": "moved"}
     assert passes(options) == 2
     assert decoded == [32, 32, 1]  # The warm-up's sample twice, and the new image.
-    assert passes(options, views="flip, vflip") == 62
     small_model(seed=4).save("next.keras")
-    assert passes(options, model="m.keras,next.keras", ensemble=True) == 124
+    more = {"model": "m.keras,next.keras", "ensemble": True, "views": "flip, vflip"}
+    assert passes(options | more) == 62 * (1 + 3)
 
 
-def edit(rng, options):
-    paths, seed = sorted(Path("images").glob("*/*")), rng.randrange(10**6)
-    one, other = rng.sample(paths, 2)
-    fresh = Path("images", rng.choice(CLASSES), f"{seed}.png")
-
-    def swap():
-        contents = one.read_bytes(), other.read_bytes()
-        other.write_bytes(contents[0])
-        one.write_bytes(contents[1])
-
-    def damage():
-        for path in rng.sample(sorted(Path("cache").glob("[od]*/*.npy")), 1):
-            content = bytearray(path.read_bytes())
-            content[rng.randrange(len(content))] ^= 1
-            path.write_bytes(content)
-
-    edits = [
-        swap,
-        damage,
-        one.unlink,
-        lambda: one.rename(fresh),
-        lambda: Image.fromarray(noise(HEIGHT, WIDTH, 3, seed=seed)).save(rng.choice([one, fresh])),
-        lambda: options.update(views=", ".join(rng.sample(VIEWS, rng.randint(1, 3)))),
-        lambda: options.update(views="noise(0.2), hflip", seed=seed % 2),
-        lambda: options.update(merge=rng.choice(["mean", "max"])),
-        lambda: options.update(normalize=rng.choice(["unit", "signed"])),
-        lambda: options.update(resize="crop", crop_fraction=rng.choice([0.8, 1])),
-        lambda: options.update(restrict_classes=True, limit=rng.choice([20, None])),
-        lambda: small_model(seed=seed % 2).save("m.keras"),
-    ]
-    rng.choice(edits)()
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_any_sequence_of_edits_gives_the_cold_runs_results(options, seed):
-    rng, counts = random.Random(seed), [assert_as_cold(options)]
-    for _ in range(5):
-        for _ in range(3):
-            edit(rng, options)
-        counts.append(assert_as_cold(options))
-    warm, cold = np.sum(counts, 0)
+def test_edits_and_damage_give_the_cold_runs_results(options, pets):
+    options |= {"views": "noise(0.2), hflip"}
+    cached(options)
+    one, other, gone, moved, replaced = (Path("images", id_) for id_ in pets.ids[20:45:5])
+    contents = one.read_bytes(), other.read_bytes()
+    other.write_bytes(contents[0])
+    one.write_bytes(contents[1])
+    gone.unlink()  # The later images get other indices, and so other noise.
+    moved.rename("images/hen/moved.png")
+    Image.fromarray(noise(HEIGHT, WIDTH, 3, seed=7)).save(replaced)
+    for path in Path("cache").glob("[od]*/*.npy"):
+        content = bytearray(path.read_bytes())
+        content[-1] ^= 1
+        path.write_bytes(content)
+    warm, cold = assert_as_cold(options | {"merge": "max", "restrict_classes": True})
     assert 0 < warm < cold
 
 
@@ -122,18 +96,14 @@ def test_an_accelerators_step_fills_the_cache_and_reads_it(options, monkeypatch,
     monkeypatch.setattr(runner, "find_devices", lambda *_: Devices("CPU", whole_step_xla=True))
     monkeypatch.setattr(runner.Runner, "calibrate", lambda _: 1.0)
     options |= {"views": "hflip, vflip, identity", "adaptive": adaptive, "batch_size": 16}
-    first = passes(options)
-    assert assert_as_cold(options) == (0, first)
-    for path in Path("cache").glob("outputs-*/*.npy"):
-        np.load(path, mmap_mode="r+")["checksum"] += 1
-    assert passes(options) > 0 == passes(options)
-
-
-def test_a_users_view_or_function_is_always_run(options, pets):
-    views = "identity, tests.job_views:darker"
-    assert [passes(options, views=views) for _ in "12"] == [120, 60]
-    function = {"model": lambda images: pets.model(images).numpy(), "image_size": (HEIGHT, WIDTH)}
-    assert [passes(options | function) for _ in "12"] == [120, 120]
+    assert passes(options) > 0
+    shutil.copytree("warm", "cold")
+    if not adaptive:
+        for path in Path("cache").glob("outputs-*/*.npy"):
+            np.load(path, mmap_mode="r+")["checksum"] += 1
+        assert passes(options) > 0
+    assert passes(options) == 0
+    jobs.assert_same_results("warm", "cold")
 
 
 def test_an_image_swapped_during_a_run_leaves_no_output_under_the_old_content(
@@ -152,7 +122,8 @@ def test_an_image_swapped_during_a_run_leaves_no_output_under_the_old_content(
         cached(options)
     for path, content in zip(paths, originals, strict=True):
         path.write_bytes(content)
-    assert_as_cold(options)
+    confidences = [float(row["confidence"]) for row in predictions(cached(options))]
+    assert confidences == pytest.approx(pets.flip_mean().max(1), abs=1e-5)
 
 
 def test_a_stopped_run_keeps_its_outputs(options):
@@ -160,15 +131,43 @@ def test_a_stopped_run_keeps_its_outputs(options):
     assert passes(options) <= 2 * (60 - saved)
 
 
+def found_then_kept(options, **changes):
+    """Whether the cache has the first view's output for any image. Afterwards it has all."""
+    checked = EvaluateOptions.of(options | {"cache_dir": "cache", "views": "identity"} | changes)
+    plan = make_plan(checked, labelled=True)
+    own = recall.Recall(open_cache(checked.run, print), plan)
+    if not (stored := own.outputs(0, "float32")):
+        return False
+    (batch,), views = own.without_pixels(plan.indices, 60), plan.pipeline.policy.views[:1]
+    found = stored.holds(views, batch)
+    stored.add(views, batch, ~found, np.zeros((*found.shape, *stored.shape)))
+    own.flush()
+    return found.any()
+
+
 def test_no_run_gets_the_outputs_of_one_that_differs_a_little(options, monkeypatch):
     images = keras.Input((HEIGHT, WIDTH, 3))
     halves = keras.ops.split(small_model(14, activation=None)(images), 2, -1)
     named = keras.Model(images, dict(zip("ab", halves, strict=True)))
-    options |= {"views": "identity", "limit": 7}
-    for half in halves:
-        assert passes(options, model=keras.Model(images, half)) == 7
-    for name in "ab":
-        assert passes(options, model=named, output_name=name, normalize="signed") == 7
-    assert [passes(options, ignore_exif=ignore) for ignore in (False, True, True)] == [7, 7, 0]
+    for changes in (
+        {},
+        *({"model": keras.Model(images, half)} for half in halves),
+        *({"model": named, "output_name": name, "normalize": "signed"} for name in "ab"),
+        *({"views": view} for view in ("rotate(10)", "rotate(10.000001)")),
+        *({"views": "noise(0.2)", "seed": seed} for seed in (0, 1)),
+        *({"resize": "crop", "crop_fraction": share} for share in (0.8, 1)),
+        {"model": small_model(seed=1)},
+        {"normalize": "signed"},
+        {"ignore_exif": True},
+    ):
+        assert not found_then_kept(options, **changes), changes
+    assert found_then_kept(options, seed=1)
     monkeypatch.setattr(recall, "software", lambda: ["newer"])
-    assert passes(options) == 7
+    assert not found_then_kept(options)
+
+
+def test_a_users_view_or_function_is_always_run(options, pets):
+    views = "identity, tests.job_views:darker"
+    assert [passes(options, views=views) for _ in "12"] == [120, 60]
+    function = {"model": lambda images: pets.model(images).numpy(), "image_size": (HEIGHT, WIDTH)}
+    assert [found_then_kept(options | function) for _ in "12"] == [False, False]

@@ -9,7 +9,7 @@ from tensorflow.python.framework import kernels
 import tfpipe
 from tests import jobs, samples
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.engine.devices import find_devices
+from tfpipe.engine import devices
 from tfpipe.engine.plan import make_plan
 from tfpipe.engine.step import Step
 from tfpipe.errors import InputError
@@ -31,7 +31,8 @@ def connect(monkeypatch):
     monkeypatch.setattr(resolver, "connect", connect)
     one_core = tf.distribute.MirroredStrategy(["CPU:0"])
     monkeypatch.setattr(tf.distribute, "TPUStrategy", lambda resolver: one_core)
-    return connect
+    yield connect
+    devices._tpu_strategy.cache_clear()
 
 
 def operations(graph):
@@ -43,6 +44,7 @@ def operations(graph):
 def test_a_run_goes_through_the_strategy_in_bfloat16(pets, connect):
     options = {**pets.options, "precision": "auto", "batch_size": 16}
     results = tfpipe.evaluate(**options, tpu="local")
+    devices.find_devices("local", print)  # Connecting again would reset the TPU.
     connect.assert_called_once_with("local")
     assert results.precision == "bfloat16"
     confidence = [float(row["confidence"]) for row in samples.predictions(results)]
@@ -59,7 +61,7 @@ def test_each_tasks_step_has_only_what_xla_and_a_tpu_take(pets, tmp_path):
     tf.function(lambda x: x + 1, jit_compile=True)(tf.ones(1))  # Registers XLA's kernels.
     registered = kernels.get_all_registered_kernels().kernel
     in_xla = {kernel.op for kernel in registered if kernel.device_type == "XLA_GPU_JIT"}
-    holder = find_devices("local", print).holder
+    holder = devices.find_devices("local", print).holder
     for name, options in jobs.make_jobs(tmp_path, pets).items():
         if name == "adaptive":  # test_accelerator.py compiles its step.
             continue
