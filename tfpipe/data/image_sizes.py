@@ -5,9 +5,27 @@ import threading
 
 import numpy as np
 
-from tfpipe.data.pixels import size_of
+from tfpipe.data import tiff
+from tfpipe.data.decode import check_size, open_header, with_reason
+from tfpipe.data.orientation import UPRIGHT, Turn, turn_of
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
+
+_PNG_METADATA = (b"eXIf", b"exif", b"XML:com.adobe.xmp")
+
+
+def size_of(content: bytes, *, ignore_exif: bool) -> tuple[int, int]:
+    """The height and width that `read_image` gives it, by its header."""
+    if (page := tiff.first_page(content)) is not None:  # Always turned, as by Pillow.
+        with with_reason(content):
+            size, turn = tiff.shape_of(page)[:2], Turn.of(page.tags.valueof("Orientation"))
+            check_size(*size)
+    else:
+        image = open_header(content)
+        # Pillow would decode a PNG's pixels, to look for metadata after them.
+        is_upright = image.format == "PNG" and not any(word in content for word in _PNG_METADATA)
+        size, turn = image.size[::-1], UPRIGHT if ignore_exif or is_upright else turn_of(image)
+    return size[::-1] if turn.transposes else size
 
 
 class ImageSizes:

@@ -42,6 +42,7 @@ class MaskReader:
         self._is_by_colour = bool(self.listed and self.listed.has_colours)
         self._palette: np.ndarray | None = None
         self._has_white = self._has_soft_edges = False
+        self.may_be_transposed = False  # Run lengths on square images do not show their order.
 
     def values_in_use(self) -> MaskValues:
         """What `--mask_values` would be to read the masks as they are now read."""
@@ -70,7 +71,9 @@ class MaskReader:
         """Settles how to read the masks, and refuses now what would stop the run later."""
         sample = list(_sample(count, load))
         if self._options.rle_order is None:
-            _check_run_order([mask for mask in sample if mask.is_runs])
+            runs = [mask.values for mask in sample if mask.is_runs and len(mask.present) > 1]
+            _check_for_shreds(runs)
+            self.may_be_transposed |= any(one.shape == one.T.shape for one in runs)
         if (indexed := [m for m in sample if m.palette is not None]) and not self._is_by_colour:
             self._is_by_colour = self._have_classes_as_greys(indexed)
             if not (self._is_by_colour or self.listed):
@@ -177,14 +180,14 @@ def _sample(count: int, load: Callable[[int], Mask | None]) -> Iterator[Mask]:
                     yield dataclasses.replace(mask, values=mask.values[:4, :4].copy())
 
 
-def _check_run_order(sample: list[Mask]) -> None:
+def _check_for_shreds(sample: list[np.ndarray]) -> None:
     """Runs along the rows of an oblong image fall into shreds when read down its columns."""
 
     def edges(values: np.ndarray) -> int:
         return sum(int(np.count_nonzero(np.diff(values, axis=axis))) for axis in (0, 1))
 
-    by_columns = sum(edges(mask.values) for mask in sample)
-    if by_columns > _SHREDDED * sum(edges(m.values.T.reshape(m.values.shape)) for m in sample):
+    by_columns = sum(map(edges, sample))
+    if by_columns > _SHREDDED * sum(edges(one.T.reshape(one.shape)) for one in sample):
         raise InputError(
             "The run lengths give shapes along the rows, and only shreds down the columns. "
             "Add --rle_order=rows, or --rle_order=columns if the shreds are right."

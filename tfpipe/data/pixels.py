@@ -12,7 +12,7 @@ from PIL import Image
 from tfpipe.data import tiff
 from tfpipe.data.decode import Unreadable, check_size, open_header, open_image, with_reason
 from tfpipe.data.depth import StoredImage, white_of_png
-from tfpipe.data.orientation import UPRIGHT, Turn, turn_of
+from tfpipe.data.orientation import UPRIGHT, turn_of
 
 _NETPBM = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*+)++(\d{1,9})" * 3 + rb"\s")
 
@@ -56,18 +56,6 @@ def layout_of(content: bytes) -> tuple[bool, int]:
         return tiff.is_deep(page), tiff.shape_of(page)[2]
     image = open_header(content)
     return bool(_deep_netpbm(content)) or image.mode[0] in "IF", 3 + image.has_transparency_data
-
-
-def size_of(content: bytes, *, ignore_exif: bool) -> tuple[int, int]:
-    """The height and width that `read_image` gives it, by its header."""
-    if (page := tiff.first_page(content)) is not None:  # Always turned, as by Pillow.
-        with with_reason(content):
-            size, turn = tiff.shape_of(page)[:2], Turn.of(page.tags.valueof("Orientation"))
-            check_size(*size)
-    else:
-        image = open_header(content)
-        size, turn = image.size[::-1], UPRIGHT if ignore_exif else turn_of(image)
-    return size[::-1] if turn.transposes else size
 
 
 def from_pillow(image: Image.Image, bands: int | None, *, ignore_exif: bool) -> StoredImage:

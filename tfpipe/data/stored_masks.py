@@ -13,7 +13,8 @@ from tfpipe.data import run_lengths, tiff
 from tfpipe.data.decode import open_header, open_image
 from tfpipe.data.header import IMAGE_NAME
 from tfpipe.data.image_files import MISSING, file_stamps
-from tfpipe.data.pixels import is_only_in_alpha, layout_of, read_image, size_of
+from tfpipe.data.image_sizes import size_of
+from tfpipe.data.pixels import is_only_in_alpha, layout_of, read_image
 from tfpipe.data.source import Column, Source, unreadable_because
 from tfpipe.errors import InputError
 
@@ -70,10 +71,10 @@ def decode_mask(content: bytes, name: str, *, ignore_exif: bool) -> Mask:
 
 
 def _is_beyond_pillow(content: bytes, page: Any) -> bool:
-    """It keeps only the high byte of deep colours, and lacks some of NumPy's types."""
+    """It keeps only the high byte of deep colours, drops int8's sign, and lacks other types."""
     if page is None:
         return layout_of(content)[0] and open_header(content).mode[0] not in "IF"
-    is_odd = page.samplesperpixel > 1 or page.dtype in ("f2", "f8", "i8", "u8")
+    is_odd = page.samplesperpixel > 1 or page.dtype in ("i1", "f2", "f8", "i8", "u8")
     return tiff.is_deep(page) and is_odd
 
 

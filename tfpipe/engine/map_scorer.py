@@ -17,7 +17,7 @@ from tfpipe.engine.step import Step, StepResult, leading_place
 from tfpipe.host import cores
 from tfpipe.store.scores import ModelScores, Scores
 from tfpipe.tasks import maps
-from tfpipe.tasks.large_maps import MapMerger
+from tfpipe.tasks.large_maps import MapMerger, MedianMerger
 from tfpipe.views.steps import IDENTITY
 
 MOST_MAP_VALUES = 2**24  # Of all the views of a step on the host.
@@ -27,16 +27,14 @@ Keep = Callable[[np.ndarray, bool], Any]
 
 
 def goes_by_view(pipeline: Pipeline) -> bool:
-    """A median needs all views at once."""
     values = pipeline.map_values * len(pipeline.policy.views) * len(pipeline.models)
-    is_large = pipeline.has_maps and values > MOST_MAP_VALUES
-    return is_large and pipeline.task.options.merge != "median"
+    return pipeline.has_maps and values > MOST_MAP_VALUES
 
 
 class _Merged(NamedTuple):
     """One model's views of one image."""
 
-    total: np.ndarray
+    total: Any  # As the merger holds it.
     baseline: Any
     grids: list[Any]
     sound: bool
@@ -49,7 +47,8 @@ class MapScorer(Scorer):
         super().__init__(step, devices, 1)
         self._pipeline, self._scoring = step.pipeline, step.pipeline.task.scoring
         self._canvas = step.pipeline.models[0].canvas.frame.canvas
-        self._merger = MapMerger(self._scoring, self._canvas, max(1, cores() // devices.streams))
+        kind = MedianMerger if self._scoring.options.merge == "median" else MapMerger
+        self._merger = kind(self._scoring, self._canvas, max(1, cores() // devices.streams))
         self._prepared = tf.function(self._prepare, autograph=False)
 
     def _score(self, source: Source, batches: Iterator[Batch]) -> Iterator[Scores]:

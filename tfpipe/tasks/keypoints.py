@@ -1,6 +1,7 @@
 """Points on an image, from coordinates or heat maps. They are scored in the image's own pixels."""
 
 import math
+import zlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -94,12 +95,12 @@ class _Presentation(Presentation):
 class Keypoints(Task):
     PARTS = PointScoring, _Presentation
     trial_images = 32
-    _sizes: ImageSizes | None = None
     _has_read_labels = False
     # `settle` finds these.
     canvas: Canvas
     partners: np.ndarray
     label_origin = "centre"
+    reading_digest = 0  # Of what the labels showed, which each scored row keeps.
 
     def _count_outputs(self, shape: list[int]) -> int:
         self.form = points.answers("point_format", self.options.point_format, points.OF_MODELS)
@@ -122,11 +123,6 @@ class Keypoints(Task):
 
     def encode(self, given: np.ndarray) -> np.ndarray:
         return point_labels.point_rows(given, self.outputs, self.of_labels)
-
-    def sizes(self, source: Source) -> ImageSizes:
-        if (found := self._sizes) is None or found.source is not source:
-            found = self._sizes = ImageSizes(source)
-        return found
 
     def in_pixels(self, labels: np.ndarray, size: np.ndarray) -> np.ndarray:
         are_pixels = self.of_labels.get("units", "pixels") == "pixels"
@@ -152,9 +148,10 @@ class Keypoints(Task):
             return list(map(str, found))
         if ":" in self.options.pck_scale:
             self._places("pck_scale", self.options.pck_scale)
-        size = self.sizes(source)(sample["index"])
+        size = self.reader(ImageSizes, source)(sample["index"])
         labels = self.in_pixels(sample["label"], size)
         found, self.label_origin = point_checks.by_labels(self, trials, labels, size, note)
+        self.reading_digest = zlib.crc32(" ".join([*map(str, found), self.label_origin]).encode())
         note(f"Errors are in the images' pixels. pck counts points {metrics.pck_in_words(self)}.")
         return list(map(str, found))
 

@@ -55,7 +55,7 @@ class MapMerger:
         blend = np.stack([down * across for (_, down), (_, across) in pairs])
         return ViewMap(outputs.reshape(math.prod(window), -1), kind, taps, blend)
 
-    def blank(self) -> np.ndarray:
+    def blank(self) -> Any:
         return np.full(self._shape, -np.inf if self._how == "max" else 0, np.float32)
 
     def baseline(self, view: ViewMap) -> np.ndarray:
@@ -123,6 +123,36 @@ class MapMerger:
 
     def _finished_of(self, total: tf.Tensor) -> tf.Tensor:
         return merge.as_probabilities(total, self._how, self._scoring.options.temperature)
+
+
+class MedianMerger(MapMerger):
+    """A median needs every view, so a total is a list of them, each with its weights."""
+
+    def __init__(self, scoring: Scoring, canvas: Size, threads: int) -> None:
+        super().__init__(scoring, canvas, threads)
+        self._median = tf.function(self._median_of, jit_compile=True, autograph=False)
+
+    def blank(self) -> Any:
+        return []
+
+    def add(self, total: Any, view: ViewMap, weights: np.ndarray, number: int) -> None:
+        total.append((view, weights[number]))
+
+    def add_model(self, everyone: Any, total: Any, models: int) -> None:
+        everyone += [(view, weights / models) for view, weights in total]
+
+    def finish(self, total: Any) -> np.ndarray:
+        found = np.empty(self._shape, np.float32)
+
+        def merge_part(part: slice) -> None:
+            weights = np.stack([own[part] for _, own in total])
+            found[part] = self._median([view.at(part) for view, _ in total], weights)
+
+        self._in_parts(merge_part)
+        return self._as_map(found)
+
+    def _median_of(self, views: list[Any], weights: Any) -> tf.Tensor:
+        return self._scoring.merge(tf.stack([self._aligned(*taps) for taps in views]), weights)
 
 
 def _taps(positions: np.ndarray, length: int) -> list[tuple[np.ndarray, np.ndarray]]:

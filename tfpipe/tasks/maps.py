@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfpipe.errors import InputError
@@ -58,26 +57,3 @@ def thinned(values: Any) -> Any:
 def sampled(values: Any) -> Any:
     """About 4,096 of the last axis."""
     return values[..., :: values.shape[-1] // 4096 | 1]
-
-
-def classes_at(size: tuple[int, ...], probabilities: Any) -> np.ndarray:
-    """Resizes a few classes at a time: all of a large photo's would take gigabytes.
-
-    A tensor stays on its device, and an array is never copied whole.
-    """
-    *own_size, count = probabilities.shape
-    is_array = isinstance(probabilities, np.ndarray)
-    with tf.device("CPU:0" if is_array else probabilities.device):
-        if size == tuple(own_size):
-            return np.asarray((np if is_array else tf).argmax(probabilities, -1), np.int32)
-        at_once = max(1, 2**23 // max(math.prod(size), math.prod(own_size)))
-        classes = best = None
-        for first in range(0, count, at_once):
-            part = tf.image.resize(probabilities[..., first : first + at_once], size)
-            winners = tf.argmax(part, -1, tf.int32)
-            if at_once >= count:
-                return winners.numpy()
-            highest = tf.reduce_max(part, -1)
-            classes = tf.where(highest > best, winners + first, classes) if first else winners
-            best = tf.maximum(highest, best) if first else highest
-    return np.asarray(classes)

@@ -5,11 +5,26 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe.errors import InputError
 from tfpipe.tasks.class_order import better_order, offset_of
 from tfpipe.tasks.task import Rows
 
 # Pixels are not independent, so an image counts as this many answers however large it is.
 _ANSWERS_AN_IMAGE = 32
+_FAR_FEWER = 0.8  # Times the wrong pixels.
+
+
+def check_run_order(rows: Rows) -> None:
+    """On a square image, runs read the wrong way give whole shapes, so only a model can tell."""
+    pixels, right, by_rows = (
+        rows[name].sum(dtype=np.int64) for name in ("actual", "right", "right_by_rows")
+    )
+    if pixels - by_rows < _FAR_FEWER * (pixels - right):
+        raise InputError(
+            f"The model gets {pixels - right:,} pixels wrong if the run lengths go down the "
+            f"columns, and {pixels - by_rows:,} if they go along the rows. Add --rle_order=rows; "
+            "or --rle_order=columns, if they do go down the columns."
+        )
 
 
 def better_mask_order(task: Any, rows: Rows) -> dict[str, Any] | None:

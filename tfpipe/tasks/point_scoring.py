@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.data.image_sizes import ImageSizes
 from tfpipe.data.source import Source
 from tfpipe.tasks.merge import OF_VALUES, weighted_mean, weighted_median
 from tfpipe.tasks.metrics.keypoints import HIDDEN
@@ -66,11 +67,13 @@ class PointScoring(Scoring):
         return {"prediction": merged[..., _PLACE], **score}
 
     def on_host(self, scores: Rows, shared: Rows, source: Source, *, with_file: bool) -> Rows:
-        size = shared["size"] if "size" in shared else self.task.sizes(source)(shared["index"])
+        size = shared.get("size")
+        size = self.task.reader(ImageSizes, source)(shared["index"]) if size is None else size
         points = self.in_image(scores["prediction"], size.astype(np.float64), np).astype("f")
         rows = {**scores, "size": size, "prediction": points}
         if "label" in shared:
             rows["label"] = np.nan_to_num(self.task.in_pixels(shared["label"], size), nan=HIDDEN)
+            rows["reading"] = np.full(len(size), self.task.reading_digest, np.uint32)
         return rows | ({"output": points} if "output" in scores else {})
 
     def in_image(self, points: Any, size: Any, library: Any) -> Any:

@@ -102,7 +102,10 @@ class Regression(Task):
     PARTS = _Scoring, _Presentation
 
     def read_labels(self, source: Source) -> np.ndarray:
-        return labels.targets(source, self.outputs, self.class_names)
+        targets = labels.targets(source, self.outputs, self.class_names)
+        if isinstance(source.labels, dict) and len(source.labels) == self.outputs > 1:
+            self.class_names = self.class_names or list(source.labels)
+        return targets
 
     def encode(self, given: np.ndarray) -> np.ndarray:
         return labels.target_rows(given, self.outputs)

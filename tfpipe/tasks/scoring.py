@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.source import Source
+from tfpipe.errors import InputError
 from tfpipe.tasks.merge import TINY, merge_probabilities, weighted_mean
 from tfpipe.tasks.task import Rows, TaskPart
 from tfpipe.views.geometry import Matrix, Size
@@ -26,6 +27,12 @@ class Scoring(TaskPart, abc.ABC):
     stays_on_device: ClassVar[tuple[str, ...]] = ()
 
     def look_like_probabilities(self, outputs: np.ndarray) -> bool:
+        """Raises for percentages, which would else pass for logits."""
+        if _are_percentages(outputs):
+            raise InputError(
+                "The model seems to give percentages. Divide them by 100. Only if they are "
+                "logits, add --outputs=logits."
+            )
         in_range = bool(((outputs >= 0) & (outputs <= 1)).all())
         return in_range and (outputs.shape[-1] == 1 or np.allclose(outputs.sum(-1), 1, atol=0.02))
 
@@ -110,6 +117,12 @@ def lead_over(yes: tf.Tensor, no: tf.Tensor, threshold: Any) -> tf.Tensor:
     """How far the log-odds of these probabilities are from the threshold's."""
     bar = np.log(np.maximum(threshold, TINY) / np.maximum(1 - np.asarray(threshold), 1e-7))
     return tf.abs(_log(yes) - _log(no) - bar.astype(np.float32))
+
+
+def _are_percentages(outputs: np.ndarray) -> bool:
+    if outputs.shape[-1] == 1:  # Logits with both answers would have both signs.
+        return bool(0 <= outputs.min() < 5 and 50 < outputs.max() <= 100)
+    return bool(outputs.min() >= 0 and np.allclose(outputs.sum(-1), 100, atol=2))
 
 
 def _log(probabilities: tf.Tensor) -> tf.Tensor:

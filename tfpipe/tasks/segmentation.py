@@ -1,23 +1,24 @@
 """One class a pixel. Views are warped back onto the canvas, and masks scored at their own size."""
 
 import functools
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfpipe import files
 from tfpipe.config import mask_values
 from tfpipe.data import masks
 from tfpipe.data.canvas import Canvas
+from tfpipe.data.image_sizes import ImageSizes
 from tfpipe.data.mask_reader import MaskReader
-from tfpipe.data.pixels import size_of
 from tfpipe.data.source import Source
 from tfpipe.data.stored_masks import Mask, StoredMasks, colour_codes
 from tfpipe.errors import InputError
 from tfpipe.tasks import maps
-from tfpipe.tasks.mask_order import better_mask_order
+from tfpipe.tasks.map_classes import classes_at
+from tfpipe.tasks.mask_order import better_mask_order, check_run_order
 from tfpipe.tasks.metrics.segmentation import count_pixels, image_iou
 from tfpipe.tasks.presentation import Presentation, Rankings, by_error
 from tfpipe.tasks.scoring import Scoring, Tensors
@@ -28,11 +29,16 @@ from tfpipe.views.inverses import check_inverses
 from tfpipe.views.policy import Policy
 
 _SKETCH_SIDE = 48
+_MOST_KEPT_PIXELS = 2**23
 
 
 class _Scoring(Scoring):
     has_decisions = False  # Every mask has pixels near a tie.
     stays_on_device = ("probabilities",)
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._last_batch = threading.local()
 
     def has_baseline(self, canvas: Canvas) -> bool:
         return not any(canvas.frame.margin)
@@ -49,19 +55,40 @@ class _Scoring(Scoring):
         }
 
     def on_host(self, scores: Rows, shared: Rows, source: Source, *, with_file: bool) -> Rows:
-        scored, contents = [], []
+        scored, contents, task = [], [], self.task
         for row, probabilities in enumerate(scores["probabilities"]):
-            index, given = shared["index"][row], shared["label"][row] if "label" in shared else None
-            mask = self.task.true_mask(source, index, given)
-            size = mask.shape if mask is not None else _own_size(source, index)
-            classes = maps.classes_at(size or tuple(probabilities.shape[:2]), probabilities)
+            mask = self._mask(shared, row, source)
+            own = mask.shape if mask is not None else self._size(shared["index"][row], source)
+            size = own or tuple(probabilities.shape[:2])
+            classes = classes_at(size, probabilities)
             if with_file:
-                contents.append(masks.encode_mask(classes, self.task.outputs))
-            counts = {} if mask is None else count_pixels(mask, classes, self.task.outputs)
+                contents.append(masks.encode_mask(classes, task.outputs))
+            counts = {} if mask is None else count_pixels(mask, classes, task.outputs)
+            if mask is not None and task.mask_reader.may_be_transposed:
+                other = mask.T if size[0] == size[1] else mask
+                counts["right_by_rows"] = np.asarray(np.count_nonzero(other == classes))
             scored.append({**counts, "sketch": _sketch(classes)})
         rows = {name: np.array([one[name] for one in scored]) for name in scored[0]}
         rows |= {name: scores[name] for name in scores if name != "probabilities"}
         return rows | ({"file": np.array(contents, object)} if with_file else {})
+
+    def _mask(self, shared: Rows, row: int, source: Source) -> np.ndarray | None:
+        """A thread's last batch comes again for its baseline, and for each model."""
+        last, indices = self._last_batch, shared["index"]
+        if getattr(last, "indices", None) is not indices:
+            last.indices, last.masks = indices, {}
+        if (mask := last.masks.get(row)) is None:
+            given = shared["label"][row] if "label" in shared else None
+            mask = self.task.true_mask(source, indices[row], given)
+            if mask is not None and mask.size * len(indices) <= _MOST_KEPT_PIXELS:
+                last.masks[row] = mask
+        return mask  # type: ignore[no-any-return]
+
+    def _size(self, index: int, source: Source) -> tuple[int, ...] | None:
+        """Arrays keep the size of the model's input."""
+        if not source.is_encoded:
+            return None
+        return tuple(self.task.reader(ImageSizes, source)(np.array([index]))[0].tolist())
 
 
 class _Presentation(Presentation):
@@ -101,7 +128,6 @@ class _Presentation(Presentation):
 class Segmentation(Task):
     PARTS = _Scoring, _Presentation
     has_maps = True
-    _last_stored: StoredMasks | None = None
 
     def _count_outputs(self, shape: list[int]) -> int:
         if len(shape) != 3 and not (len(shape) == 2 and shape[0] > shape[1]):
@@ -129,7 +155,7 @@ class Segmentation(Task):
             labels = self.encode(source.labels)
             self.mask_reader.survey(len(labels), lambda at: _given(source, at, labels[at]))
             return labels
-        stored = self._stored(source)
+        stored = self.reader(StoredMasks, source)
         if not stored.may_exist:
             raise InputError(
                 "Segmentation needs masks: a table with one column of their paths or run lengths, "
@@ -149,26 +175,23 @@ class Segmentation(Task):
         return given.astype(np.int32)
 
     def better_order(self, rows: Rows, source: Source) -> dict[str, Any] | None:
+        if "right_by_rows" in rows:
+            check_run_order(rows)
         return better_mask_order(self, rows) if "mistaken_for" in rows else None
 
     def label_files(self, source: Source) -> Iterator[str]:
         yield from filter(mask_values.is_file, [self.options.mask_values])
-        yield from self._stored(source).input_files()
+        yield from self.reader(StoredMasks, source).input_files()
 
     def true_mask(self, source: Source, index: int, given: np.ndarray | None) -> np.ndarray | None:
         """Each pixel's class, or -1 for void. `given` is its label, in data from Python."""
         if given is not None:
             return self.mask_reader.classes(_given(source, index, given))
-        if not (stored := self._stored(source)).may_exist:
+        if not (stored := self.reader(StoredMasks, source)).may_exist:
             return None
         if (mask := self.mask_reader.load(stored, index)) is None:
             raise InputError(f"There is no mask for {source.name_of(index)}.")
         return self.mask_reader.classes(mask)
-
-    def _stored(self, source: Source) -> StoredMasks:
-        if (stored := self._last_stored) is None or stored.source is not source:
-            stored = self._last_stored = StoredMasks(source)
-        return stored
 
 
 TASK = Segmentation
@@ -183,12 +206,6 @@ def _is_picture(given: np.ndarray, reader: MaskReader) -> bool:
     if reader.listed and reader.listed.has_colours:
         return True
     return bool(given.max() > 1 and (np.count_nonzero(given, -1) != 1).any())
-
-
-def _own_size(source: Source, index: int) -> tuple[int, ...] | None:
-    if not (path := source.file_of(index)):
-        return None
-    return size_of(files.read(path), ignore_exif=source.ignore_exif)
 
 
 def _sketch(classes: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import functools
 import importlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from tfpipe.views.geometry import Matrix, Size
 
 Rows = dict[str, np.ndarray]  # Columns, each with one row an image.
+_Reader = TypeVar("_Reader")
 
 
 class Trial(NamedTuple):
@@ -79,6 +80,7 @@ class Task(TaskSpec, abc.ABC):
     ) -> None:
         super().__init__(options, 0, None)
         self.input_size = input_size
+        self._readers: dict[Any, Any] = {}
         self.outputs = self._count_outputs(output_shape)
         scoring, presentation = self.PARTS
         self.own_names: OwnNames | None = None
@@ -94,6 +96,14 @@ class Task(TaskSpec, abc.ABC):
         shown = copy.copy(self)
         shown.class_names, shown.presentation = names, self.PARTS[1](shown)
         return shown
+
+    def reader(self, kind: Callable[[Source], _Reader], source: Source) -> _Reader:
+        """`kind(source)`, which is kept until another source is asked for."""
+        known = self._readers.get(kind)
+        if known is None or known[0] is not source:
+            known = self._readers[kind] = source, kind(source)
+        found: _Reader = known[1]
+        return found
 
     def _count_outputs(self, shape: list[int]) -> int:
         if math.prod(shape) != max(shape):
@@ -133,7 +143,10 @@ class Task(TaskSpec, abc.ABC):
         return iter(())
 
     def better_order(self, rows: Rows, source: Source) -> dict[str, Any] | None:
-        """If another order of the labels would score far better: `score`, `now` and `advice`."""
+        """If another order of the labels would score far better: `score`, `now` and `advice`.
+
+        It raises if the labels' order was only assumed, and the scores speak against it.
+        """
         return None
 
     def strata(self, encoded: np.ndarray) -> np.ndarray | None:

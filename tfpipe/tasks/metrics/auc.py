@@ -28,21 +28,28 @@ class MetricsWithAuc(Metrics):
 
     def testable_auc_terms(self, rows: Rows) -> Terms:
         """None also if the images, or units, are too few for an interval that keeps its word."""
-        rarer = [
-            min(count_among(side, rows.get("unit")) for side in (label > 0, label == 0))
-            for label, _ in self.rankings(rows)
-        ]
-        return None if are_sparse(np.array(rarer)) else mean_terms(self.class_auc_terms(rows))
+        return None if are_sparse(self._rarer(rows)) else mean_terms(self.class_auc_terms(rows))
 
     def auc_interval(self, rows: Rows) -> list[float] | None:
-        """On the scale of log-odds, since the plain one misses too often near 1."""
+        """DeLong's, on the scale of log-odds, and widened where a side has few images.
+
+        Those hardly show their own spread, and may lack the rare hard case altogether.
+        """
         terms = self.testable_auc_terms(rows)
         bounds = None if terms is None else statistics.mean_interval(terms, rows.get("unit"))
         if bounds is None or bounds[0] == bounds[1]:
             return None
-        auc = np.mean(bounds)
-        reach = (np.array(bounds) - auc) / (auc * (1 - auc))
-        return list(special.expit(special.logit(auc) + reach).tolist())
+        auc, counts = np.mean(bounds), self._rarer(rows)
+        freedom = np.count_nonzero(counts) ** 2 / np.sum(1 / counts[counts > 0]) - 1
+        reach = (np.array(bounds) - auc) * special.stdtrit(freedom, 0.975) / statistics.Z
+        apart = special.expit(special.logit(auc) + reach / (auc * (1 - auc))) - auc
+        hard_case = np.array([auc >= 0.5, auc < 0.5]) / freedom
+        return list((auc + np.sign(apart) * np.hypot(apart, hard_case)).clip(0, 1).tolist())
+
+    def _rarer(self, rows: Rows) -> np.ndarray:
+        """For each class, the images or units that have it, or that lack it if those are fewer."""
+        sides = ((label > 0, label == 0) for label, _ in self.rankings(rows))
+        return np.array([min(count_among(one, rows.get("unit")) for one in own) for own in sides])
 
     def compare(self, rows: Rows, baseline: Rows) -> dict[str, Any]:
         found = super().compare(rows, baseline)

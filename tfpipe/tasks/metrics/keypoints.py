@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.config import points
+from tfpipe.errors import InputError
 from tfpipe.tasks import statistics
 from tfpipe.tasks.metrics import Metrics, plain
 from tfpipe.tasks.pairing import Cells, Pairing
@@ -94,6 +95,11 @@ class _Metrics(Metrics):
         return -_terms(distances(rows))
 
     def details(self, rows: Rows) -> dict[str, Any]:
+        if "reading" in rows and np.ptp(rows["reading"]):
+            raise InputError(
+                "Parts of this run read the model's points in different ways, as the labels hardly "
+                "tell them apart. Run it again with --point_format, --label_points and --overwrite."
+            )
         values, visible = _values(self.task, rows), is_visible(rows)
         everyone = Samples(len(visible))
         per_point = [

@@ -91,13 +91,17 @@ def count_pixels(mask: np.ndarray, answers: np.ndarray, classes: int) -> Rows:
 
     Of its confusion matrix, a row keeps the diagonal and each class's most frequent mistake.
     """
-    sizes = np.bincount((shifted := mask.ravel() + 1), minlength=classes + 1)
+    mask, answers = mask.ravel(), answers.ravel()
+    # Runs of equal pixels are counted, as they are far fewer.
+    ends = np.flatnonzero(np.append((mask[1:] != mask[:-1]) | (answers[1:] != answers[:-1]), True))
+    lengths, shifted = np.diff(ends, prepend=-1), mask[ends] + 1
+    sizes = np.bincount(shifted, lengths, classes + 1)
     # Only the classes that it has get a row, so that thousands of them cost nothing.
     present = np.flatnonzero(sizes[1:])
     places = np.zeros(classes + 1, np.intp)
     places[present + 1] = (own := np.arange(len(present))) + 1
-    cells = (places * classes)[shifted] + answers.ravel()
-    confusion = np.bincount(cells, minlength=(len(present) + 1) * classes).reshape(-1, classes)[1:]
+    cells = (places * classes)[shifted] + answers[ends]
+    confusion = np.bincount(cells, lengths, (len(present) + 1) * classes).reshape(-1, classes)[1:]
     row = {name: np.zeros(classes, np.int32) for name in (*_COUNTS, "mistaken_for", "mistaken")}
     row["actual"][:], row["predicted"][:] = sizes[1:], confusion.sum(0)
     row["right"][present] = confusion[own, present]
