@@ -66,12 +66,26 @@ def test_the_interval_and_the_paired_test_of_auc_are_delongs():
     (before, after), covariance = delong(label, old[:, 1], new[:, 1])
     law, rows = stats.t(199), [scored(task, one, label) for one in (new, old)]
     reach = law.ppf([0.025, 0.975]) * covariance[1, 1] ** 0.5 / (after * (1 - after))
-    expected = special.expit(special.logit(after) + reach)
+    freedom = label.sum() - 1
+    widening = stats.t(freedom).ppf(0.975) / stats.norm.ppf(0.975)
+    expected = special.expit(special.logit(after) + widening * reach)
+    expected[0] = after - np.hypot(after - expected[0], 1 / freedom)
     assert task.metrics.auc_interval(rows[0]) == pytest.approx(expected)
     error = ([1, -1] @ covariance @ [1, -1]) ** 0.5
     for found in (task.metrics.compare(*rows)["auc"], Ranking(task.metrics, "auc").compare(*rows)):
         assert found["gain"] == pytest.approx(after - before)
         assert found["p_value"] == pytest.approx(2 * law.sf(abs(after - before) / error))
+
+
+@pytest.mark.parametrize(
+    ("positives", "auc", "spread"), [(10, 0.9, 1), (10, 0.9, 2), (20, 0.97, 2)]
+)
+def test_the_interval_of_auc_holds_with_few_positives(positives, auc, spread):
+    metrics, label = task_of(1).metrics, (np.arange(200) < positives).astype(int)
+    apart = np.hypot(1, spread) * stats.norm.ppf(auc)
+    odds = np.random.default_rng(0).normal(apart * label, np.where(label, spread, 1), (300, 200))
+    found = filter(None, (metrics.auc_interval({"label": label, "odds": own}) for own in odds))
+    assert np.mean([low <= auc <= high for low, high in found]) >= 0.94
 
 
 def test_copies_of_a_unit_do_not_narrow_the_intervals():

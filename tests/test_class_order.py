@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
 
 import tfpipe
-from tests.samples import noise, tiny_model, write_folders
+from tests.samples import noise, write_folders
 from tfpipe.config.data import DataOptions
 from tfpipe.config.tasks import ClassificationOptions
 from tfpipe.data.opening import open_source
@@ -104,8 +103,8 @@ def test_a_renamed_folder_does_not_pass_in_silence():
         noise(60, 4, 4, 3) // 4 + np.uint8(128) * np.eye(3, dtype=np.uint8)[colours, None, None]
     )
     write_folders(Path("test"), images, colours, ["red", "green", "blue"])
-    model = tiny_model(keras.layers.GlobalAveragePooling2D(), keras.layers.Softmax())
-    results = tfpipe.evaluate(model, "test", normalize="unit", views="identity")
+    options = {"image_size": 4, "normalize": "none", "views": "identity", "outputs": "logits"}
+    results = tfpipe.evaluate(lambda pixels: pixels.mean((1, 2)), "test", **options)
     assert verdict.cautions(results.summary)[0].endswith("--class_names: red, green, blue.")
 
 

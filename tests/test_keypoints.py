@@ -19,6 +19,7 @@ from tfpipe.engine.plan import make_pipeline, open_models
 from tfpipe.engine.step import plain_step
 from tfpipe.engine.warmup import settle_outputs
 from tfpipe.errors import InputError
+from tfpipe.store.scores import concatenate
 from tfpipe.tasks.task import make_task
 
 H, W = 32, 48
@@ -55,8 +56,7 @@ def pooled(images):
     return images.reshape(-1, H // 2, 2, W // 2, 2, 3).mean((2, 4))
 
 
-def merged(model, images, labels=None, **given):
-    """The points on the canvas, the model's reading, and the labels' origin."""
+def settled(model, images, labels=None, **given):
     given = {"task": "keypoints", "normalize": "none", "image_size": (H, W), **given}
     given.setdefault("views", "flip")
     options = PredictOptions.of({"model": model, **given})
@@ -66,6 +66,12 @@ def merged(model, images, labels=None, **given):
     batch = {"index": np.arange(len(images), dtype=np.int32), "inputs": (images,)}
     known = {} if labels is None else {"label": pipeline.task.encode(labels)}
     settle_outputs(pipeline, batch | known, source=source)
+    return pipeline, source, batch
+
+
+def merged(*arguments, **given):
+    """The points on the canvas, the model's reading, and the labels' origin."""
+    pipeline, _, batch = settled(*arguments, **given)
     step, prepared = plain_step(pipeline), pipeline.models[0]
     batch = tf.nest.map_structure(tf.constant, batch)
     values = step.values(batch, prepared, step.outputs(batch)[0])
@@ -105,7 +111,8 @@ def test_the_labels_origin_does_not_hide_a_small_bias():
     images, points = faces(32)
     labels = points + np.random.default_rng(0).normal(0, 0.7, points.shape)
     told = {"point_format": "pixels,xy,corner", "views": "identity"}
-    assert merged(lambda x: centroids(x) + 1, images, labels + 0.5, **told)[2] == "corner"
+    pipeline, *_ = settled(lambda x: centroids(x) + 1, images, labels + 0.5, **told)
+    assert pipeline.task.label_origin == "corner"
 
 
 def test_points_come_back_from_any_view_and_trade_places_in_a_mirror():
@@ -144,7 +151,7 @@ def test_a_view_does_not_count_for_a_point_outside_it():
 def test_what_would_give_a_wrong_score_is_refused(model, change, given, message):
     images, points = faces()
     with pytest.raises(InputError, match=message):
-        merged(model, images, change(points), **given)
+        settled(model, images, change(points), **given)
 
 
 @pytest.mark.parametrize("resize", ["crop", "stretch", "border"])
@@ -212,6 +219,19 @@ def test_metrics_match_a_plain_loop(scale):
     expected = [np.mean(errors), np.mean(np.less(shares, threshold)), np.mean(shares)]
     assert list(metrics(rows).values()) == pytest.approx(expected)
     assert np.mean(metrics.interval(rows)) == pytest.approx(expected[0])
+
+
+def test_parts_of_a_run_must_have_read_the_points_alike():
+    images, points = faces()
+    rows = []
+    for labels in (points, points + 0.5):  # Their origins differ.
+        pipeline, source, batch = settled(pooled, images, labels, views="identity")
+        shared = {"index": batch["index"], "label": labels}
+        scores = {"prediction": points}
+        rows.append(pipeline.task.scoring.on_host(scores, shared, source, with_file=False))
+    assert pipeline.task.metrics.details(rows[0])["per_class"]
+    with pytest.raises(InputError, match="in different ways"):
+        pipeline.task.metrics.details(concatenate(rows))
 
 
 def test_files_of_several_sizes_from_end_to_end(tmp_path):

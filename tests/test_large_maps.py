@@ -3,6 +3,8 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
+from PIL import Image
 
 import tfpipe
 from tests.samples import noise, snapshot
@@ -17,31 +19,32 @@ from tfpipe.store.scores import take
 from tfpipe.tasks import large_maps
 
 
-def segmenter(classes, seed, stride, activation=None):
-    keras.utils.set_random_seed(seed)
-    layer = keras.layers.Conv2D(classes, 3, stride, padding="same", activation=activation)
-    return keras.Sequential([keras.Input((12, 16, 3)), layer])
+def segmenter(classes, seed, stride):
+    """Its logits depend on each pixel's place too, so that views differ."""
+    weights = np.random.default_rng(seed).normal(size=(12, 16, 3, classes)).astype(np.float32)
+    return lambda images: np.einsum("nyxc,yxck->nyxk", images, weights)[:, ::stride, ::stride]
 
 
 @pytest.mark.parametrize(
     ("classes", "stride", "options"),
     [
-        (4, 1, {"views": "flip, rotate(uniform(5, 25))", "view_weights": [1, 2, 3]}),
+        (4, 1, {"views": "hflip, rotate(uniform(5, 25))", "temperature": 2, "ensemble": True}),
         (1, 2, {"views": "vflip, zoom(1.5)", "merge": "max", "ensemble": True}),
-        (4, 2, {"views": "flip", "merge": "gmean", "temperature": 2, "ensemble": True}),
         (4, 1, {"views": "flip", "merge": "gmean", "normalize": "none"}),  # A very sure model.
+        (4, 1, {"views": "flip", "merge": "median", "ensemble": True, "view_weights": [3, 2]}),
     ],
 )
 def test_view_by_view_is_the_same_merge(monkeypatch, classes, stride, options):
     monkeypatch.setattr(large_maps, "_VALUES_AT_ONCE", 384)
     models = [segmenter(classes, seed, stride) for seed in range(1 + ("ensemble" in options))]
     given = {"model": models, "data": noise(2, 12, 16, 3), "normalize": "unit", "outputs": "logits"}
+    given |= {"image_size": (12, 16)}
     plan = make_plan(PredictOptions.of(given | options | {"task": "segmentation"}), labelled=False)
     batch = take(probe_of(plan), slice(1, 2))
     whole = plain_step(plan.pipeline)
     expected = whole(batch)
 
-    forwards = [lambda images, f=f: f(images).numpy() for f in whole.forwards]
+    forwards = [lambda images, f=f: f(tf.constant(images)).numpy() for f in whole.forwards]
     step, devices = Step(plan.pipeline, forwards, jit=False), Devices("CPU", is_staged=True)
     found = map_scorer.MapScorer(step, devices).whole_result(plan.source, batch)
     np.testing.assert_allclose(found.merged, expected.merged, atol=2e-5)
@@ -50,15 +53,15 @@ def test_view_by_view_is_the_same_merge(monkeypatch, classes, stride, options):
 
 
 def test_a_run_by_view_has_the_same_scores_and_masks(monkeypatch):
-    data = noise(3, 12, 16, 3), noise(3, 24, 20) % 4
-    options = {"task": "segmentation", "normalize": "unit", "save_masks": True}
-    model = segmenter(4, 0, 1, "softmax")
-    expected = tfpipe.evaluate(model, data, **options, output_dir="whole")
     monkeypatch.setattr(map_scorer, "MOST_MAP_VALUES", 1)
     monkeypatch.setattr(openvino, "_LARGE_OUTPUT", 1)
-    found = tfpipe.evaluate(model, data, **options, output_dir="by_view")
-    assert found.summary["batch_size"] == 1 < expected.summary["batch_size"]
-    assert found.metrics == pytest.approx(expected.metrics)
-    assert found.baseline == pytest.approx(expected.baseline)
-    ours, theirs = (sorted(snapshot(f"{name}/masks").values()) for name in ("by_view", "whole"))
-    assert ours == theirs != []
+    keras.utils.set_random_seed(0)
+    layer = keras.layers.Conv2D(4, 3, padding="same", activation="softmax")
+    model, images = keras.Sequential([keras.Input((12, 16, 3)), layer]), noise(3, 12, 16, 3)
+    alone, mirrored = (model(images[:, :, ::step] / 255).numpy()[:, :, ::step] for step in (1, -1))
+    before, masks = (np.argmax(tf.image.resize(m, (24, 20)), -1) for m in (alone, alone + mirrored))
+    options = {"task": "segmentation", "normalize": "unit", "save_masks": True}
+    found = tfpipe.evaluate(model, (images, masks), **options, output_dir="run")
+    assert (found.summary["batch_size"], found.metrics["mean_iou"]) == (1, 1)
+    assert found.baseline["pixel_accuracy"] == pytest.approx(np.mean(before == masks))
+    np.testing.assert_array_equal(list(map(Image.open, sorted(snapshot("run/masks")))), masks)
