@@ -82,7 +82,7 @@ class _Scoring(Scoring):
             mask = self.task.true_mask(source, indices[row], given)
             if mask is not None and mask.size * len(indices) <= _MOST_KEPT_PIXELS:
                 last.masks[row] = mask
-        return mask  # type: ignore[no-any-return]
+        return mask
 
     def _size(self, index: int, source: Source) -> tuple[int, ...] | None:
         """Arrays keep the size of the model's input."""
