@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 import socket
 import threading
@@ -35,11 +36,14 @@ class OnDevice:
         arrays = [part.numpy() for part in self.parts]
         return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[: self.count]
 
-    def __iter__(self) -> Iterator[tf.Tensor]:
+    def __iter__(self) -> Iterator[Any]:
         """A row stays on its GPU. It leaves a TPU, which would compile for each mask's size."""
+        if "GPU" not in self.parts[0].device:  # Slicing a tensor costs as much as a small mask.
+            yield from itertools.islice(itertools.chain(*map(np.asarray, self.parts)), self.count)
+            return
         places = [(part, row) for part in self.parts for row in range(len(part))]
         for part, row in places[: self.count]:
-            with tf.device(part.device if "GPU" in part.device else "CPU:0"):
+            with tf.device(part.device):
                 one = part[row]
             yield one
 

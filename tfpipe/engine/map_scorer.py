@@ -104,9 +104,10 @@ class MapScorer(Scorer):
         """`merged` and each `baseline` are as `keep` gives them."""
         merger, prepared = self._merger, self._prepared(_pixels(batch))
         everyone = merger.blank() if self._pipeline.has_ensemble else None
+        alone = merger.blank() if everyone is not None and self._pipeline.has_baseline else None
         sound, merged, models, grids = True, [], [], list[Any]()
         for number, own in enumerate(prepared):
-            one = self._of_model(number, own, keep)
+            one = self._of_model(number, own, keep, alone)
             if everyone is not None:
                 merger.add_model(everyone, one.total, len(prepared))
             merged.append(keep(merger.finish(one.total), False))
@@ -115,10 +116,12 @@ class MapScorer(Scorer):
             del one
         if everyone is not None:
             merged.append(keep(merger.finish(everyone), False))
-            models.append(ModelScores(self._doubt(grids), {}, {}))
+            baseline = {} if alone is None else keep(merger.finish(alone), True)
+            models.append(ModelScores(self._doubt(grids), baseline, {}))
         return StepResult(np.array([sound]), tuple(merged), tuple(models), (), ())
 
-    def _of_model(self, number: int, prepared: Any, keep: Keep) -> _Merged:
+    def _of_model(self, number: int, prepared: Any, keep: Keep, alone: Any) -> _Merged:
+        """Its identity view also goes into `alone`, the total of an ensemble's baseline."""
         pipeline, merger = self._pipeline, self._merger
         images, positions, weights = tf.nest.map_structure(np.asarray, prepared)
         kind = pipeline.models[number].outputs or "logits"
@@ -136,6 +139,8 @@ class MapScorer(Scorer):
             seen = merger.view(outputs, kind, inputs[view].shape[:2], positions[at])
             if view == IDENTITY and pipeline.has_baseline and total is None:
                 baseline = keep(merger.baseline(seen), True)
+                if alone is not None:
+                    merger.add(alone, seen, np.full_like(weights[:1], 1 / len(pipeline.models)), 0)
             total = merger.blank() if total is None else total
             merger.add(total, seen, weights, at)
             grids += [] if pipeline.is_labelled else [merger.on_a_grid(seen, weights[at])]
