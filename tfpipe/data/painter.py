@@ -1,9 +1,8 @@
 """One image to its canvases, on the calling thread: for all that the feed's graph does not take."""
 
 import contextlib
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +13,7 @@ from tfpipe.data.decode import decode_in_graph, open_header
 from tfpipe.data.depth import StoredImage
 from tfpipe.data.orientation import Turn, turn_of
 from tfpipe.data.pixels import bands_for, read_image
+from tfpipe.data.traces import Traces
 from tfpipe.errors import InputError
 
 Painted = tuple[np.ndarray, ...]
@@ -23,8 +23,7 @@ class Painter:
     def __init__(self, canvases: Sequence[Canvas]) -> None:
         self._canvases = canvases
         self._bands = {bands_for(canvas.channels) for canvas in canvases}
-        self._traces: dict[Any, Any] = {}
-        self._tracing = threading.Lock()
+        self._traces = Traces()
 
     def of_file(self, content: bytes, name: str, *, ignore_exif: bool) -> Painted:
         """Raises ValueError if it is unreadable, and InputError if the options do not suit it."""
@@ -52,29 +51,21 @@ class Painter:
             image = decode_in_graph(encoded, ignore_exif=True)
             return [canvas.held(canvas.paint(image, turn)) for canvas in self._canvases]
 
-        with tf.device("/CPU:0"):
-            trace = self.traced(turn, paint, tf.TensorSpec([], tf.string))
-            return tuple(one.numpy() for one in trace(tf.constant(content)))
+        return tuple(self._traces.run(turn, paint, content, shapes=[[]]))
 
     def _paint(self, canvas: Canvas, image: StoredImage, name: str) -> np.ndarray:
         pixels, turn = image.scaled(canvas.bit_depth, name), image.turn
         if pixels.shape != canvas.shape or any(turn) or canvas.pre_crop or canvas.rounds_down:
-            spec = tf.TensorSpec([None, None, pixels.shape[-1]], pixels.dtype)
-            with tf.device("/CPU:0"):
-                trace = self.traced((canvas, turn, spec), lambda one: canvas.paint(one, turn), spec)
-                pixels = trace(tf.constant(pixels)).numpy()
+            paint, shape = (
+                functools.partial(canvas.paint, turn=turn),
+                [None, None, pixels.shape[-1]],
+            )
+            pixels = self._traces.run((canvas, turn), paint, pixels, shapes=[shape])
         if image.is_deep and not canvas.bit_depth:
             pixels = np.rint(pixels).clip(0, 255)
         elif image.is_deep and canvas.bit_depth != RAW and image.values.dtype.kind == "u":
             pixels = pixels.clip(0, 255)  # The filters overshoot.
         return pixels.astype(canvas.dtype, copy=False)
-
-    def traced(self, key: Any, function: Callable[..., Any], *specs: Any) -> Any:
-        with self._tracing:
-            if key not in self._traces:
-                compiled = tf.function(function, autograph=False)
-                self._traces[key] = compiled.get_concrete_function(*specs)
-        return self._traces[key]
 
     def _check_fit(self, name: str, stored: Sequence[int], turn: Turn) -> None:
         for canvas in self._canvases:

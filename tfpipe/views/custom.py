@@ -97,7 +97,8 @@ def _tried(step: Custom, canvases: np.ndarray) -> bytes:
             return bytes(graph.get_concrete_function()().numpy().tobytes())
         function = HostFunction(step)
         with seeded(0):
-            return b"".join(function(one, seed).tobytes() for seed, one in enumerate(canvases))
+            results = [function(one, seed) for seed, one in enumerate(canvases)]
+        return b"".join(one.astype(np.float32).tobytes() for one in results)
     except Exception:  # It may need the steps before it. If it does not, the run names the fault.
         return b""
 
@@ -121,18 +122,26 @@ def apply_in_graph(
         ) from error
 
 
+def _takes_rng(function: Any) -> bool:
+    """Unless a `functools.partial` has given it one."""
+    try:
+        has_parameter = "rng" in inspect.signature(function).parameters
+    except ValueError:  # Compiled code.
+        return False
+    return has_parameter and "rng" not in getattr(function, "keywords", ())
+
+
 class HostFunction:
     """Calls a NumPy function or an Albumentations pipeline, seeded for each image."""
 
     def __init__(self, step: Custom) -> None:
         self._step, self._function = step, function_of(step)
         self._is_albumentations = _is_albumentations(self._function)
-        self._takes_rng = inspect.isfunction(self._function) and (
-            "rng" in inspect.signature(self._function).parameters
-        )
+        self._takes_rng = _takes_rng(self._function)
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def __call__(self, image: np.ndarray, seed: int, drawn: Mapping[str, float] = {}) -> np.ndarray:
+        """The result is uint8 or float32, and of any size."""
         result = np.asarray(self._call(image.copy(), seed, drawn))
         if result.ndim == 2:
             result = result[..., None]
@@ -142,12 +151,13 @@ class HostFunction:
         is_rescaled = result.dtype.kind == "f" and (0 < result.max() <= 1 or result.min() < 0)
         if is_rescaled and is_dark(result) and not is_dark(image):
             raise ValueError("views work on pixels from 0 to 255; leave scaling to --normalize")
-        return np.broadcast_to(result, (*result.shape[:2], image.shape[-1])).astype(np.float32)
+        if result.shape[-1] != image.shape[-1]:
+            result = result.repeat(image.shape[-1], -1)
+        return result if result.dtype == np.uint8 else result.astype(np.float32, copy=False)
 
     def _call(self, image: np.ndarray, seed: int, drawn: Mapping[str, float]) -> Any:
         if self._is_albumentations:
-            # A pipeline holds its generator, so calls must not share one. A thread-local would not
-            # do: TensorFlow's threads lose theirs after every call.
+            # A pipeline holds its generator, so calls at the same time must not share one.
             try:
                 pipeline = self._idle.get_nowait()
             except queue.Empty:

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import operator
 import random
 import zlib
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,7 @@ class Numbers(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Draws:
     seed: int
-    index: tf.Tensor  # [images]
+    index: Any  # [images]
 
     def stream(self, *salt: Any) -> int:
         """Names one random number of each image. It is signed, as every device gathers int32.
@@ -84,12 +85,10 @@ class Draws:
             for name, one in numbers.arguments.items()
         }
 
-    def gate(self, numbers: Numbers) -> tf.Tensor:
+    def gate(self, numbers: Numbers) -> Any:
         """Which images the step applies to."""
-        is_open = tf.ones_like(self.index, tf.bool)
-        for chance, stream in numbers.gates:
-            is_open &= self.share(stream) < chance
-        return is_open
+        each = (self.share(stream) < chance for chance, stream in numbers.gates)
+        return functools.reduce(operator.and_, each, True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,6 +101,22 @@ class RepeatedDraws(Draws):
     def stream(self, *salt: Any) -> Any:
         streams = [Draws.stream(self, key, *salt[1:]) for key in self.keys]
         return tf.gather(streams, self.position)
+
+
+@dataclasses.dataclass(frozen=True)
+class HostDraws(Draws):
+    """The same numbers in NumPy, as [views, images], for views that differ only in their keys."""
+
+    keys: Sequence[tuple[int, ...]]
+
+    def stream(self, *salt: Any) -> Any:
+        return np.array([[Draws.stream(self, key, *salt[1:])] for key in self.keys], np.int32)
+
+    def bits(self, stream: Any) -> Any:
+        return _mix(_mix(self.index.astype(np.uint32)) ^ _mix(stream.view(np.uint32)))
+
+    def share(self, stream: Any, count: int = 0) -> Any:
+        return (_shift(self.bits(stream), 9).astype(np.float32) + 0.5) / 2**23
 
 
 @contextlib.contextmanager
@@ -117,12 +132,12 @@ def seeded(seed: int) -> Iterator[None]:
         np.random.set_state(numpy)
 
 
-def _shift(bits: tf.Tensor, by: int) -> tf.Tensor:
-    return tf.bitwise.right_shift(bits, tf.constant(by, tf.uint32))
+def _shift(bits: Any, by: int) -> Any:
+    return (tf.bitwise if tf.is_tensor(bits) else np).right_shift(bits, np.uint32(by))
 
 
-def _mix(bits: tf.Tensor) -> tf.Tensor:
+def _mix(bits: Any) -> Any:
     """MurmurHash3's 32-bit finaliser."""
-    bits = (bits ^ _shift(bits, 16)) * tf.constant(0x85EBCA6B, tf.uint32)
-    bits = (bits ^ _shift(bits, 13)) * tf.constant(0xC2B2AE35, tf.uint32)
+    bits = (bits ^ _shift(bits, 16)) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ _shift(bits, 13)) * np.uint32(0xC2B2AE35)
     return bits ^ _shift(bits, 16)

@@ -22,7 +22,7 @@ _MOST_STEPS_A_VIEW = 5
 
 
 def split(view: View) -> tuple[Steps, Steps]:
-    """The steps that run in `tf.data`, up to the last host function, and those for the device."""
+    """The steps that run on the host, up to the last host function, and those for the device."""
     steps = tuple(placed for placed in view.placed() if not placed.is_size)
     cut = max((i + 1 for i, placed in enumerate(steps) if custom.runs_on_host(placed)), default=0)
     return steps[:cut], steps[cut:]
