@@ -20,22 +20,17 @@ from tfpipe import files
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.decode import decode_in_graph
 from tfpipe.data.depth import asked_white
-from tfpipe.data.host_views import Input, prepare_all
+from tfpipe.data.host_views import HostViews, Input, canvases_of
 from tfpipe.data.image_files import why_missing
 from tfpipe.data.painter import Painted, Painter, check_fit
 from tfpipe.data.pixels import bands_for
 from tfpipe.data.source import Source, unreadable_because, untraced
 from tfpipe.errors import InputError, brief
 from tfpipe.host import cores
-from tfpipe.views.draws import Draws
 
 Element = dict[str, Any]
 # "index" [images], "inputs" (one array for each `Input`), and "label" where there is one.
 Batch = dict[str, Any]
-
-
-def canvases_of(inputs: Sequence[Input]) -> list[Canvas]:
-    return list(dict.fromkeys(one.canvas for one in inputs))
 
 
 class Cache(Protocol):
@@ -58,11 +53,14 @@ class Feed:
 
     def __post_init__(self) -> None:
         self._canvases = canvases_of(self.inputs)
-        self._faults: list[InputError] = []
         self.painter = Painter(self._canvases)
+        self._views = HostViews(self.inputs, self.seed, self._report)
 
     def batches(self, indices: np.ndarray, size: int) -> Iterator[Batch]:
         """NumPy batches in no fixed order. The last of each route may be short."""
+        return self._views.added_to(self._canvas_batches(indices, size))
+
+    def _canvas_batches(self, indices: np.ndarray, size: int) -> Iterator[Batch]:
         if not self.source.is_encoded:
             yield from self._run(self._from_memory(indices), size)
             return
@@ -91,21 +89,8 @@ class Feed:
 
     def single(self, canvases: Painted, index: int) -> Batch:
         """A batch of one image from `painter`, without the cost of starting a pipeline."""
-        element = self._element(index, canvases)
-        if self._faults:
-            faults, self._faults = self._faults, []
-            raise faults[0]
-        return _stacked([{key: element[key] for key in ("index", "inputs")}])
-
-    def _element(self, index: int, canvases: Painted) -> Element:
-        element: Element = {"index": np.int32(index), "canvases": canvases}
-        if not any(one.host_steps for one in self.inputs):
-            return {**element, "inputs": canvases}
-        with tf.device("/CPU:0"):
-            tensors = tf.nest.map_structure(tf.constant, element)
-            specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, tensors)
-            inputs = self.painter.traced("views", self._with_host_views, specs)(tensors)["inputs"]
-        return {**element, "inputs": tuple(one.numpy() for one in inputs)}
+        own = np.array([index], np.int32)
+        return {"index": own, "inputs": self._views(own, [one[None] for one in canvases])}
 
     def _from_memory(self, indices: np.ndarray) -> tf.data.Dataset:
         elements = self.source.read(indices)
@@ -149,13 +134,11 @@ class Feed:
             except (OSError, ValueError) as error:
                 self.unreadable[index] = unreadable_because(error)
                 return None
-            return self._element(index, canvases)
+            return {"index": np.int32(index), "canvases": canvases}
 
         threads = max(cores(), files.REQUESTS_IN_FLIGHT // 4 * source.is_remote)
         found = filter(None, _in_threads(read, self._iterate(source.read(indices)), threads))
         while elements := list(itertools.islice(found, size)):
-            if self._faults:
-                raise self._faults[0]
             yield _stacked(elements)
 
     def _painted(self, element: Element, image: tf.Tensor) -> Element:
@@ -166,16 +149,9 @@ class Feed:
         carried = {key: value for key, value in element.items() if key != "item"}
         return {**carried, "canvases": tuple(map(paint, self._canvases))}
 
-    def _with_host_views(self, element: Element) -> Element:
-        draws = Draws(self.seed, element["index"][None])
-        images = dict(zip(self._canvases, element["canvases"], strict=True))
-        return {**element, "inputs": prepare_all(self.inputs, images, draws, self._report)}
-
     def _report(self, function: str, index: int, error: Exception) -> None:
         image = self.source.name_of(index)
-        fault = InputError(f"The view {function} failed on {image}: {brief(error)}")
-        fault.__cause__ = error
-        self._faults.append(fault)
+        raise InputError(f"The view {function} failed on {image}: {brief(error)}") from error
 
     def _map(self, elements: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
         # A small image decodes faster than a thread wakes, so many are kept in flight.
@@ -184,24 +160,16 @@ class Feed:
         return elements.map(untraced(function), in_flight, deterministic=False)
 
     def _run(self, elements: tf.data.Dataset, size: int) -> Iterator[Batch]:
-        if any(one.host_steps for one in self.inputs):
-            elements = self._map(elements, self._with_host_views)
-        for batch in self._iterate(elements.batch(size).prefetch(4)):
-            yield {"inputs": batch["canvases"], **batch}
+        return self._iterate(elements.batch(size).prefetch(4))
 
     def _iterate(self, elements: tf.data.Dataset) -> Iterator[Element]:
         try:
-            for element in elements.with_options(_options(self.source)).as_numpy_iterator():
-                if self._faults:
-                    break
-                yield element
+            yield from elements.with_options(_options(self.source)).as_numpy_iterator()
         except tf.errors.OpError as error:
             hint = "" if all(c.resize for c in self._canvases) else " Other sizes need --resize."
             own = re.search(r"InputError: (.*)", error.message)  # From a source's Python function.
             cause = own[1] if own else f"Cannot read the data: {brief(error)}{hint}"
-            self._faults.append(InputError(cause))
-        if self._faults:
-            raise self._faults[0]
+            raise InputError(cause) from None
 
 
 def _options(source: Source) -> tf.data.Options:

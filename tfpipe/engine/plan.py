@@ -14,8 +14,8 @@ import tensorflow as tf
 from tfpipe import files, imports
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.config.data import DataOptions
-from tfpipe.data.feed import Batch, Feed, canvases_of
-from tfpipe.data.host_views import Input
+from tfpipe.data.feed import Batch, Feed
+from tfpipe.data.host_views import Input, canvases_of
 from tfpipe.data.image_files import file_stamps
 from tfpipe.data.opening import open_source, sample
 from tfpipe.data.source import Source, stamp

@@ -16,7 +16,7 @@ from tfpipe.data import masks
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.depth import StoredImage, asked_white
 from tfpipe.data.feed import Batch
-from tfpipe.data.host_views import Input
+from tfpipe.data.host_views import HostViews, Input, canvases_of
 from tfpipe.data.pixels import bands_for, picture, read_image
 from tfpipe.data.source import Source
 from tfpipe.engine.prepared_model import input_for
@@ -24,7 +24,6 @@ from tfpipe.engine.viewer import Viewer, by_size
 from tfpipe.models.preprocessing import normalization
 from tfpipe.report.page import THUMBNAIL_SIDE, Gallery, Picture, thumbnail
 from tfpipe.tasks.figures import Marks
-from tfpipe.views.draws import Draws
 from tfpipe.views.pixel_scale import for_screen
 from tfpipe.views.steps import View
 
@@ -80,9 +79,11 @@ def view_sheet(
         return None
     chosen = _quick_to_draw(views, canvas)
     inputs = list(dict.fromkeys(input_for(view, canvas) for view in chosen))
-    pixels, draws = tf.constant(found), Draws(seed, tf.constant(first))
-    prepared = (one.prepare(one.canvas.paint(pixels), draws, lambda *fault: None) for one in inputs)
-    batch = {"index": first, "inputs": tuple(image.numpy()[None] for image in prepared)}
+    canvases = [one.paint(tf.constant(found)).numpy()[None] for one in canvases_of(inputs)]
+    batch = {
+        "index": first,
+        "inputs": HostViews(inputs, seed, lambda *fault: None)(first, canvases),
+    }
     drawn = view_images(batch, inputs, chosen, canvas, seed)
     share = "" if len(chosen) == len(views) else f", in {len(chosen)} of {len(views)} views"
     return Gallery(

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe.config.preprocessing import RAW
-from tfpipe.data.host_views import Input
+from tfpipe.data.host_views import HostViews, Input
 from tfpipe.engine.depth_choice import check_raw
 from tfpipe.engine.devices import with_xla_fallback
 from tfpipe.engine.prepared_model import PreparedModel
@@ -53,8 +53,9 @@ class Augmenter:
         self._model = model
         self._classes = classes
         self._steps = [render.split(view) for view in augmentation.policy.views]
-        self._faults: list[InputError] = []
-        self._on_host = _traced(self._host_views)
+        self._hosts = {at: host for at, (host, _) in enumerate(self._steps) if host}
+        inputs = [Input(model.canvas, host) for host in self._hosts.values()]
+        self._on_host = HostViews(inputs, 0, self._report)
         self._render = with_xla_fallback(lambda jit: _traced(self._views, jit=jit), jit=True)
         self._blend = _traced(self._mix)
         self._mixer = (
@@ -77,11 +78,10 @@ class Augmenter:
             raise InputError(f"{name} cannot run here: {brief(error)}") from error
 
     def __call__(self, canvases: np.ndarray, labels: np.ndarray, keys: np.ndarray) -> Pair:
+        on_host = self._on_host(keys.astype(np.int32), [canvases]) if self._hosts else ()
+        changed = dict(zip(self._hosts, map(tf.constant, on_host), strict=True))
         keys, labels = tf.constant(keys.astype(np.int32)), tf.constant(labels, tf.int32)
         plain = tf.constant(canvases)
-        changed = self._on_host(plain, keys) if any(host for host, _ in self._steps) else {}
-        if self._faults:
-            raise self._faults[0]
         images, targets = self._render(plain, changed, labels, keys)
         return self._blend(images, targets, keys) if self._mixer else (images, targets)
 
@@ -90,22 +90,8 @@ class Augmenter:
         share = Draws(0, keys).uniform("choice")
         return tf.reduce_sum(tf.cast(share[:, None] > edges, tf.int32), 1)
 
-    def _host_views(self, canvases: tf.Tensor, keys: tf.Tensor) -> dict[int, tf.Tensor]:
-        def prepare(one: Input, pair: Any) -> tf.Tensor:
-            return one.prepare(pair[0], Draws(0, pair[1][None]), self._report)
-
-        return {
-            position: tf.map_fn(
-                functools.partial(prepare, Input(self._model.canvas, host)),
-                (canvases, keys),
-                fn_output_signature=canvases.dtype,
-            )
-            for position, (host, _) in enumerate(self._steps)
-            if host
-        }
-
     def _report(self, function: str, key: int, error: Exception) -> None:
-        self._faults.append(InputError(f"The augmentation {function} failed: {brief(error)}"))
+        raise InputError(f"The augmentation {function} failed: {brief(error)}") from error
 
     def _views(self, plain: Any, changed: dict[int, Any], labels: Any, keys: Any) -> Pair:
         images = self._chosen(plain, changed, keys)
