@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -23,20 +22,21 @@ from tfpipe.config.watching import WatchOptions
 from tfpipe.report.progress import say
 from tfpipe.store.results import Results
 
+_UNREADABLE, _GATE_FAILED = 3, 4
+
 
 @dataclasses.dataclass(frozen=True)
 class Command:
     purpose: str
     example: str
     options: type[CommandOptions]
-    # Flags that are needed. Where an entry has several, one of them is.
     required: tuple[str, ...]
-    # Prints what the function returned, given these flags, and counts the unreadable images.
+    # Prints what the function returned, given these flags, and gives the exit status.
     conclude: Callable[[Any, dict[str, Any]], int]
     # Whether, given these flags, it is mostly the engine's loop, which runs a step on each core.
     is_scoring: Callable[[dict[str, Any]], bool] = lambda keywords: False
     needs_tensorflow: Callable[[dict[str, Any]], bool] = lambda keywords: True
-    has_failed: Callable[[Any], bool] = lambda returned: False  # Its gate.
+    stands_in: str | None = None  # A flag that takes the place of the required ones.
 
 
 def _results(report: str) -> Callable[[Results | None, dict[str, Any]], int]:
@@ -47,17 +47,22 @@ def _results(report: str) -> Callable[[Results | None, dict[str, Any]], int]:
             return 0
         if keywords.get("shard") or is_chief():
             importlib.import_module(f"tfpipe.report.{report}").show(results)
-        # No --max_unreadable excuses a model that was left out.
-        return sys.maxsize if results.summary.get("unreadable_models") else int(results.unreadable)
+        if results.summary.get("unreadable_models"):  # No --max_unreadable excuses one.
+            return _UNREADABLE
+        return _status(results.unreadable, keywords)
 
     return conclude
+
+
+def _status(unreadable: int, keywords: dict[str, Any]) -> int:
+    return _UNREADABLE if unreadable > keywords.get("max_unreadable", 0) else 0
 
 
 def _comparison(results: Results, keywords: dict[str, Any]) -> int:
     from tfpipe.report.comparison import show
 
     show(results, only_verdict=keywords.get("quiet", False))
-    return 0
+    return _GATE_FAILED if results.passed is False else 0
 
 
 def _path(what: str) -> Callable[[str, Any], int]:
@@ -68,7 +73,7 @@ def _path(what: str) -> Callable[[str, Any], int]:
     return conclude
 
 
-def _packed(packed: Any, _: Any) -> int:
+def _packed(packed: Any, keywords: dict[str, Any]) -> int:
     say(f"Packed {packed.images:,} images in {len(packed.shards):,} shard(s).")
     if packed.unreadable:
         say(
@@ -76,7 +81,7 @@ def _packed(packed: Any, _: Any) -> int:
             "not be read. Every run on this pack will list them as unreadable."
         )
     say(f"Give it as --data={packed.output_dir}")
-    return len(packed.unreadable)
+    return _status(len(packed.unreadable), keywords)
 
 
 COMMANDS = {
@@ -104,7 +109,6 @@ COMMANDS = {
         _comparison,
         # Only to reach remote files.
         needs_tensorflow=lambda keywords: any("://" in str(value) for value in keywords.values()),
-        has_failed=lambda results: results.passed is False,
     ),
     "robustness": Command(
         "Score corruptions at several strengths, each against the clean images.",
@@ -147,9 +151,10 @@ COMMANDS = {
         "Find which views are worth their cost.",
         "--model=model.keras --normalize=unit --data=test --max_views=5",
         AnalyzeOptions,
-        ("model run", "data run"),
+        ("model", "data"),
         _results("analysis"),
         lambda keywords: not keywords.get("run"),
+        stands_in="run",
     ),
     "pseudo-label": Command(
         "Label images with a model, and retrain on them.",

@@ -52,12 +52,11 @@ def _dispatch(arguments: Sequence[str]) -> int:
             print(describe(name, command), flush=True)
         return 0
     keywords = flags.parse(rest, command.options)
-    for either in map(str.split, command.required):
+    for flag in command.required:
+        either = [flag, *filter(None, [command.stands_in])]
         if not any(map(keywords.get, either)):
             raise InputError(f"--{' or --'.join(either)} is missing. --help lists the flags.")
     if command.needs_tensorflow(keywords):
         process.start_tensorflow(one_thread_a_step=command.is_scoring(keywords))
     returned = getattr(tfpipe, name.replace("-", "_"))(**keywords)
-    if command.conclude(returned, keywords) > keywords.get("max_unreadable", 0):
-        return 3
-    return 4 if command.has_failed(returned) else 0
+    return command.conclude(returned, keywords)
