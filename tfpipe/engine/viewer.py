@@ -32,13 +32,15 @@ class Viewer:
         self._seed = seed
         self._jit = jit
         self._compiled = functools.cache(self._compile)
+        self._sources = functools.cache(self._sources_of)
         self._is_long = functools.cache(lambda views: render.is_long(_device_steps(views)))
 
     def __call__(
         self, batch: Batch, views: tuple[View, ...], canvas: Canvas, normalization: Normalization
     ) -> tf.Tensor:
         """Views of one input size, as [views * images, height, width, channels]."""
-        return self._compiled(views, canvas, normalization)(batch["inputs"], batch["index"])
+        compiled = self._compiled(views, canvas, normalization)
+        return compiled(self._inputs(batch, views, canvas), batch["index"])
 
     def at(
         self,
@@ -51,7 +53,7 @@ class Viewer:
         """Only the views at some positions, which a tensor gives. All choices share a trace."""
         if self._is_long(views):
             compiled = self._compiled(views, canvas, normalization)
-            return compiled(batch["inputs"], batch["index"], positions)
+            return compiled(self._inputs(batch, views, canvas), batch["index"], positions)
         each = [functools.partial(self, batch, (view,), canvas, normalization) for view in views]
         return tf.concat([tf.switch_case(one, each) for one in tf.unstack(positions)], 0)
 
@@ -70,20 +72,32 @@ class Viewer:
         count = _views_at_once(rows.shape[1], views, canvas)
         wanted = np.flatnonzero(rows.any(1)).astype(np.int32)
         compiled = self._compiled(views, canvas, normalization)
+        inputs = self._inputs(batch, views, canvas)
         for own in np.split(wanted, range(count, len(wanted), count)):
             positions = tf.constant(np.resize(own, count))
-            images = np.asarray(compiled(batch["inputs"], batch["index"], positions))
+            images = np.asarray(compiled(inputs, batch["index"], positions))
             images = images[: rows[own].size]
             yield images if rows[own].all() else images[rows[own].ravel()]
 
     def needs_pieces(self, images: int, views: tuple[View, ...], canvas: Canvas) -> bool:
         return _views_at_once(images, views, canvas) < len(views) and self._is_long(views)
 
+    def _sources_of(self, views: tuple[View, ...], canvas: Canvas) -> tuple[list[int], list[int]]:
+        """The places of the inputs that the views need, and which of those each one is made of."""
+        places = [self._places[input_for(view, canvas)] for view in views]
+        used, own = np.unique(places, return_inverse=True)
+        return used.tolist(), own.tolist()
+
+    def _inputs(self, batch: Batch, views: tuple[View, ...], canvas: Canvas) -> Any:
+        """A long policy's are stacked out here, as XLA is slow with a thousand arguments."""
+        inputs = [batch["inputs"][place] for place in self._sources(views, canvas)[0]]
+        return tf.stack(inputs) if self._is_long(views) else inputs
+
     def _compile(
         self, views: tuple[View, ...], canvas: Canvas, normalization: Normalization
     ) -> Any:
         steps = _device_steps(views)
-        places = [self._places[input_for(view, canvas)] for view in views]
+        used, places = self._sources(views, canvas)
         frame = input_for(views[0], canvas).canvas.frame
 
         def fused(inputs: Sequence[tf.Tensor], index: tf.Tensor) -> tf.Tensor:
@@ -96,13 +110,11 @@ class Viewer:
                 images.update(zip(own, rendered, strict=True))
             return normalization(tf.concat([images[i] for i in range(len(views))], 0))
 
-        def looped(inputs: Sequence[tf.Tensor], index: tf.Tensor, positions: Any = None) -> Any:
+        def looped(inputs: tf.Tensor, index: tf.Tensor, positions: Any = None) -> Any:
             program = Program(steps, frame, Draws(self._seed, index))
-            used, own = np.unique(places, return_inverse=True)
-            sources = tf.stack([inputs[place] for place in used])
 
             def view(at: tf.Tensor) -> tf.Tensor:
-                source = tf.gather(sources, tf.gather(own, at)) if len(used) > 1 else sources[0]
+                source = tf.gather(inputs, tf.gather(places, at)) if len(used) > 1 else inputs[0]
                 return normalization(program(source, at))
 
             images = render.mapped(view, tf.range(len(views)) if positions is None else positions)

@@ -148,7 +148,7 @@ class HostFunction:
         if result.ndim != 3 or result.shape[-1] not in (1, image.shape[-1]) or not result.size:
             raise ValueError(f"it returned shape {result.shape} for an image of {image.shape}")
         # A view may darken an image, but hardly to 1 or below 0.
-        is_rescaled = result.dtype.kind == "f" and (0 < result.max() <= 1 or result.min() < 0)
+        is_rescaled = result.dtype.kind in "fb" and (0 < result.max() <= 1 or result.min() < 0)
         if is_rescaled and is_dark(result) and not is_dark(image):
             raise ValueError("views work on pixels from 0 to 255; leave scaling to --normalize")
         if result.shape[-1] != image.shape[-1]:

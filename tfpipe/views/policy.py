@@ -25,7 +25,8 @@ class Policy:
 
     @property
     def customs(self) -> list[Custom]:
-        return [placed.step for placed in self.steps if isinstance(placed.step, Custom)]
+        """Each once, however often it is repeated."""
+        return list(dict.fromkeys(p.step for p in self.steps if isinstance(p.step, Custom)))
 
     @property
     def steps(self) -> list[Placed]:

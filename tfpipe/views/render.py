@@ -53,9 +53,18 @@ def render(canvases: tf.Tensor, views: Sequence[Steps], frame: Frame, draws: Dra
     warped: dict[int, tf.Tensor] = {}
     for (before, fill, *_), matrices in alike.items():
         source = apply(canvases, before, frame, draws)
+        if not any(stages[position][1] for position in matrices):
+            warped.update(dict.fromkeys(matrices, _window(source, frame)))
+            continue
         stacked = warp(source, list(matrices.values()), frame.window, fill)
         warped.update(zip(matrices, tf.unstack(stacked, len(matrices)), strict=True))
     return [apply(warped[i], after, frame, draws) for i, (_, _, after) in enumerate(stages)]
+
+
+def _window(canvases: tf.Tensor, frame: Frame) -> tf.Tensor:
+    """Much quicker to trace and to compile than the warp that gives the same."""
+    (top, left), (height, width) = frame.corner, frame.window
+    return tf.cast(canvases[:, top : top + height, left : left + width], tf.float32)
 
 
 def one_each(
