@@ -1,8 +1,8 @@
 """The options of each command, made of the layers' own. Those for training are in training.py."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self
 
 from tfpipe import files, imports
 from tfpipe.config import model_names
@@ -40,6 +40,8 @@ _OF_LABELS = (
     *("restrict_classes", *_OF_SCORES),
 )
 _OF_A_RUN = ("run", "cluster", "max_unreadable", "unit_column", "pool_units", "probabilities")
+_SHEET = "preview.png"
+_NOT_A_RUNS = "A flagfile's is passed over, as it is a run's."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,7 +82,8 @@ class EvaluateOptions(CommandOptions):
     @property
     def code(self) -> list[str]:
         """Those, and the views' modules."""
-        return [*self.model_code, *(step.name for step in self.custom_views if not step.function)]
+        names = dict.fromkeys(step.name for step in self.custom_views if not step.function)
+        return [*self.model_code, *names]
 
     @property
     def output_folders(self) -> list[str | None]:
@@ -114,15 +117,27 @@ class PredictOptions(EvaluateOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SheetOptions(Options):
-    sheet: str = operational("preview.png", "path", "The PNG file to write.")
+    sheet: str = operational(_SHEET, "path", "The PNG file to write.")
     images: int = operational(4, "int", "How many images to draw.", least=1, most=64)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PreviewOptions(EvaluateOptions):
-    UNUSED = (*_OF_LABELS, *_OF_A_RUN, "output", "merge", "top_k", "set_threshold", "ensemble")
+    UNUSED = (
+        *(*_OF_LABELS, *_OF_A_RUN, "merge", "top_k", "set_threshold", "ensemble"),
+        *("overwrite", "quiet", "thumbnails"),
+    )
+    NOT_FROM_FLAGFILES = ("output_dir",)
+    HELP: ClassVar = {"output_dir": f"Without --sheet, the folder for {_SHEET}. {_NOT_A_RUNS}"}
 
     preview: SheetOptions
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        keywords = cls.with_flagfile(keywords)
+        if (folder := keywords.get("output_dir")) and not keywords.get("sheet"):
+            keywords["sheet"] = files.join(str(folder), _SHEET)
+        return super().of(keywords)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -132,14 +147,22 @@ class SavedModelOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportOptions(PredictOptions):
-    UNUSED = (*_OF_SCORES, *_OF_A_RUN, "runtime", "bit_depth", "limit", "output_dir", "thumbnails")
+    UNUSED = (*_OF_SCORES, *_OF_A_RUN, "runtime", "bit_depth", "limit", "thumbnails")
+    NOT_FROM_FLAGFILES = ("output_dir",)
     HELP: ClassVar = {
         **PredictOptions.HELP,
         "data": "Labelled data, only to name the classes.",
+        "output_dir": f"Without --export_dir, the folder to write. {_NOT_A_RUNS}",
         "overwrite": "Replace an earlier export in --export_dir.",
     }
 
     export: SavedModelOptions
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        keywords = cls.with_flagfile(keywords)
+        keywords["export_dir"] = keywords.get("export_dir") or keywords.get("output_dir")
+        return super().of(keywords)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,7 @@ def keywords_of(arguments: Sequence[str], options: type[CommandOptions]) -> dict
             flags.ArgumentParser(), None, name, None, option.help, boolean=option.kind == "bool"
         )
     flagfiles: list[str] = []
-    tidied = list(_tidied(list(arguments), declared, flagfiles, ()))
+    tidied = list(_tidied(list(arguments), declared, options.NOT_FROM_FLAGFILES, flagfiles, ()))
     try:
         _, *rest = values(["tfpipe", *tidied])
     except flags.UnrecognizedFlagError as error:
@@ -50,7 +50,11 @@ def flags_of(options: type[CommandOptions]) -> dict[str, Option]:
 
 
 def _tidied(
-    arguments: list[str], declared: dict[str, Option], flagfiles: list[str], inside: tuple[str, ...]
+    arguments: list[str],
+    declared: dict[str, Option],
+    not_from_flagfiles: tuple[str, ...],
+    flagfiles: list[str],
+    inside: tuple[str, ...],
 ) -> Iterator[str]:
     """What absl lacks: flagfiles as people write them, loose spelling, and `--switch false`."""
     while arguments:
@@ -67,10 +71,13 @@ def _tidied(
                 raise InputError(f"--{name} needs a value.")
             if kind != "bool" or as_truth(following) is not None:
                 equals, value = "=", arguments.pop(0)
+        if inside and name in not_from_flagfiles:
+            continue
         if name != "flagfile":
             yield f"--{name}{equals}{value}"
         elif (path := files.absolute(value)) in inside:
             raise InputError(f"The flagfile {value} includes itself.")
         else:
             flagfiles.append(path)
-            yield from _tidied(read_flagfile(path), declared, flagfiles, (*inside, path))
+            own = read_flagfile(path)
+            yield from _tidied(own, declared, not_from_flagfiles, flagfiles, (*inside, path))

@@ -143,6 +143,8 @@ class CommandOptions:
     HELP: ClassVar[Mapping[str, str]] = {}
     # Options, or layers by their names, that it takes only for the sake of shared flagfiles.
     UNUSED: ClassVar[tuple[str, ...]] = ()
+    # Options that it passes over in a flagfile, where they are meant for another command.
+    NOT_FROM_FLAGFILES: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         """Checks what involves several layers."""
