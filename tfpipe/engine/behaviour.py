@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpipe.data.host_views import HostViews, Input, canvases_of
 from tfpipe.engine.devices import true_float32
 from tfpipe.engine.plan import Plan
 from tfpipe.engine.step import Step, on_tensors
@@ -35,17 +36,22 @@ def behaviour_of(plan: Plan, fingerprint: Fingerprint) -> Behaviour:
 
     forwards = [with_pixels(on_tensors(m.runtime, None)) for m in plan.pipeline.models]
     outputs_for = first_outputs(Step(plan.pipeline, forwards, jit=False))
-    tries = _DRAWS // min(_IMAGES, len(plan.indices) or 1)
-    found = (
-        list(map(_projected, tf.nest.flatten(outputs_for(probe_of(plan, count=_IMAGES)))))
-        for _ in range(tries)
-    )
+    inputs = plan.pipeline.inputs
+    probe = probe_of(plan, list(map(Input, canvases_of(inputs))), _IMAGES)
+    on_host, index = HostViews(inputs, plan.pipeline.seed, _give_up), probe["index"]
+    tries = range(_DRAWS // len(index))
+    batches = ({"index": index, "inputs": on_host(index, probe["inputs"])} for _ in tries)
+    found = (list(map(_projected, tf.nest.flatten(outputs_for(batch)))) for batch in batches)
     try:
         with true_float32():
             first = next(found)
             return first if all(_are_alike(first, other) for other in found) else None
-    except tf.errors.OpError:  # The warm-up names the fault.
+    except (InputError, tf.errors.OpError):  # The warm-up names the fault.
         return None
+
+
+def _give_up(function: str, index: int, error: Exception) -> None:
+    raise InputError(function) from error
 
 
 def _projected(values: np.ndarray) -> list[float]:
