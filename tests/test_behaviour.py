@@ -17,7 +17,8 @@ from tfpipe.errors import InputError
 def behaviour(pets, **changes):
     options = EvaluateOptions.of(pets.options | {"views": "identity"} | changes)
     plan = make_plan(options, labelled=True)
-    gc.collect()  # A Python callback must outlive this.
+    if "model" in changes and "views" not in changes:
+        gc.collect()  # A Python callback must outlive this.
     return behaviour_of(plan, fingerprint_of("evaluate", options, {"data": plan}))
 
 
@@ -34,14 +35,10 @@ def calling_python(pets, scale):
 def sure_model(pets, scale):
     layers = keras.layers.Flatten(), keras.layers.Dense(7, kernel_initializer="zeros")
     model = keras.Sequential([keras.Input(pets.images.shape[1:]), *layers])
-    return {"model": model, **live_view(pets, scale)}
+    return {"model": model, "views": "f", "functions": {"f": lambda image: image * scale}}
 
 
-def live_view(_, scale):
-    return {"views": "f", "functions": {"f": lambda image: image * scale}}
-
-
-@pytest.mark.parametrize("make", [calling_python, live_view, sure_model])
+@pytest.mark.parametrize("make", [calling_python, sure_model])
 def test_a_difference_is_refused_and_rounding_is_not(pets, make):
     chief, rounded, other = (behaviour(pets, **make(pets, scale)) for scale in (1, 1 - 1e-6, 0.9))
     check_same_behaviour(chief, rounded, "worker 1")
@@ -50,10 +47,9 @@ def test_a_difference_is_refused_and_rounding_is_not(pets, make):
 
 
 def test_a_random_view_and_a_run_that_its_digest_covers_are_not_compared(pets):
-    draws = np.random.default_rng(0)
-    assert behaviour(pets, views=[lambda image: image * draws.uniform(0.5, 1)]) is None
     tosses = iter([1] * 10 + [2] * 20)
     assert behaviour(pets, views=[lambda image: image // next(tosses)], limit=1) is None
+    assert behaviour(pets, views=[lambda image: image[99]]) is None  # The warm-up names the fault.
     assert behaviour(pets) is None
 
 

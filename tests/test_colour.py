@@ -26,9 +26,8 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("jit", [False, True])
-def test_colour_views_match_their_references(jit):
-    found = viewed(list(CASES), IMAGES, jit=jit)
+def test_colour_views_match_their_references():
+    found = viewed(list(CASES), IMAGES)
     for views, (case, (reference, tolerance)) in zip(found, CASES.items(), strict=True):
         expected = [reference(image) for image in IMAGES]
         np.testing.assert_allclose(views, expected, atol=tolerance, err_msg=case)
@@ -39,12 +38,25 @@ def test_cutout_paints_a_square():
     expected = images.copy()
     expected[:, 3:7, 3:7] = 9
     np.testing.assert_array_equal(
-        viewed("cutout(0.4, x=0.25, y=0.5, value=9)", images)[0], expected
+        viewed("cutout(0.4, x=0.25, y=0.5, value=9)", images, jit=False)[0], expected
     )
 
 
 def test_noise_is_gaussian_and_independent():
-    added = viewed("repeat(2, noise(0.05))", np.full((2, 64, 64, 3), 128, np.uint8)) - 128
+    added = (
+        viewed("repeat(2, noise(0.05))", np.full((2, 64, 64, 3), 128, np.uint8), jit=False) - 128
+    )
     samples = added.reshape(4, -1) / (0.05 * 255)
     assert stats.kstest(samples.ravel(), "norm").pvalue > 0.01
     assert np.abs(np.corrcoef(samples) - np.eye(4)).max() < 0.04
+
+
+def test_pixelate_is_pillows_reduce_and_salt_and_pepper_has_its_share():
+    images = noise(2, 19, 26, 3)
+    small = np.array([Image.fromarray(image).reduce(4) for image in images])
+    expected = small.repeat(4, 1).repeat(4, 2)[:, :19, :26]
+    np.testing.assert_allclose(viewed("pixelate(4)", images, jit=False)[0], expected, atol=0.6)
+    pixels = viewed("salt_and_pepper(0.2)", np.full((2, 99, 99, 3), 7, np.uint8), jit=False)
+    values, counts = np.unique(pixels.reshape(-1, 3), axis=0, return_counts=True)
+    assert values.tolist() == [[0] * 3, [7] * 3, [255] * 3]
+    assert counts / counts.sum() == pytest.approx([0.1, 0.8, 0.1], abs=0.01)

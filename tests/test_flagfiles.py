@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tfpipe import files
 from tfpipe.config import flags
-from tfpipe.config.commands import EvaluateOptions
+from tfpipe.config.commands import EvaluateOptions, ExportOptions, PreviewOptions
 from tfpipe.config.flagfile import as_flagfile
 from tfpipe.config.model_names import expand
 from tfpipe.errors import InputError
@@ -153,3 +153,25 @@ def test_python_objects_are_named_in_comments():
     )
     assert read(text) == {}
     assert text.count("was a Python object") == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "flag", "default", "inside"),
+    [
+        (ExportOptions, "export_dir", "exported", "out"),
+        (PreviewOptions, "sheet", "preview.png", "out/preview.png"),
+    ],
+)
+def test_output_dir_places_an_export_or_a_sheet_unless_it_is_a_flagfiles(
+    kind, flag, default, inside
+):
+    Path("my.flags").write_text("--output_dir runs/mine\n--seed=1\n")
+
+    def place(keywords):
+        return os.path.relpath(kind.of(keywords).changed()[flag])
+
+    assert place(flags.parse(["--flagfile=my.flags"], kind)) == default
+    assert place(flags.parse(["--output_dir=out", "--flagfile=my.flags"], kind)) == inside
+    assert place({"flagfile": "my.flags"}) == default
+    assert place({"flagfile": "my.flags", "output_dir": Path("out")}) == inside
+    assert place({"output_dir": "out", flag: "own.png"}) == "own.png"

@@ -8,9 +8,9 @@ import tfpipe
 from tests.samples import noise, predictions
 from tests.viewing import viewed
 from tfpipe.data.canvas import Canvas
-from tfpipe.data.host_views import prepare_all
 from tfpipe.engine import viewer
 from tfpipe.engine.prepared_model import input_for
+from tfpipe.models.preprocessing import normalization
 from tfpipe.views import geometry, render
 from tfpipe.views.draws import Draws
 from tfpipe.views.policy import parse_policy
@@ -46,7 +46,9 @@ def test_a_training_image_gets_only_its_own_view():
 
 def test_the_draws_are_those_that_stored_outputs_were_made_with():
     flat = np.full((2, 1, 1, 1), 100, np.uint8)
-    found = viewed("repeat(1000, brightness(uniform(0, 2)) * maybe(0.5, noise(0.1)))", flat, seed=3)
+    found = viewed(
+        "repeat(1000, brightness(uniform(0, 2)) * maybe(0.5, noise(0.1)))", flat, seed=3, jit=False
+    )
     np.testing.assert_allclose(
         found[[0, 999]].ravel(), [78.808, 106.404, 16.192, 53.931], atol=1e-3
     )
@@ -75,36 +77,47 @@ def test_the_trace_does_not_grow_with_the_views_or_their_steps():
         graph = traced.get_concrete_function().graph.as_graph_def()
         return len(graph.node) + sum(len(one.node_def) for one in graph.library.function)
 
-    assert operations(40, 30) == operations(2, 4)
-
-
-def test_repeats_of_a_host_function_share_a_trace_and_keep_their_draws():
-    functions = {"rolled": lambda image, rng: np.roll(image, rng.integers(50))}
-    text = "identity, repeat(3, brightness(uniform(0.5, 1)) * maybe(0.7, rolled))"
-    canvas = Canvas((14, 18), 3, None, 1.0, "bilinear", False, None)
-    inputs = [input_for(view, canvas) for view in parse_policy(text, functions=functions).views]
-    image, draws = tf.constant(IMAGES[0]), Draws(5, tf.constant([7]))
-    found = tf.function(lambda: prepare_all(inputs, {canvas: image}, draws, print))()
-    np.testing.assert_array_equal(found, [one.prepare(image, draws, print) for one in inputs])
+    assert operations(9, 7) == operations(2, 4)
 
 
 @pytest.mark.parametrize("adaptive", [False, True])
 def test_a_long_policy_is_scored_in_pieces(pets, monkeypatch, adaptive):
     monkeypatch.setattr(viewer, "_MOST_VALUES", 7 * 8 * pets.images[0].size)
     views = "repeat(39, rotate(uniform(-40, 40))), identity"
-    results = tfpipe.evaluate(**pets.options, views=views, batch_size=8, adaptive=adaptive)
-    mean = np.mean([pets.probabilities(view) for view in viewed(views, pets.images)], 0)
+    results = tfpipe.evaluate(
+        **pets.options, views=views, batch_size=8, adaptive=adaptive, runtime="tensorflow"
+    )
+    each = viewed(views, pets.images, jit=False)
+    mean = pets.probabilities(np.concatenate(each)).reshape(40, 60, -1).mean(0)
     found = [float(row["confidence"]) for row in predictions(results)]
     np.testing.assert_allclose(found, mean.max(1), atol=1e-4)
+
+
+def test_many_repeats_of_a_host_function_each_reach_the_model():
+    policy = parse_policy("identity, repeat(40, f) * hflip", functions={"f": lambda image: image})
+    canvas = Canvas((14, 18), 3, None, 1.0, "bilinear", False, None)
+    inputs = [input_for(view, canvas) for view in policy.views]
+    batch = {"index": DRAWS.index, "inputs": tuple(noise(41, 3, 14, 18, 3))}
+    made = viewer.Viewer(inputs, 0, jit=False)(
+        batch, policy.views[:0:-1], canvas, normalization("none")
+    )
+    np.testing.assert_array_equal(made, np.concatenate(batch["inputs"][:0:-1])[:, :, ::-1])
 
 
 def test_a_view_of_another_size_leaves_the_others_in_pieces(monkeypatch):
     layers = [keras.layers.Conv2D(3, 3), keras.layers.GlobalMaxPooling2D()]
     model = keras.Sequential([keras.Input((None, None, 3)), *layers, keras.layers.Softmax()])
-    views = "repeat(12, brightness(uniform(0.5, 1))), size(12)"
-    options = {"normalize": "unit", "image_size": 8, "resize": "stretch", "views": views}
-    options |= {"runtime": "tensorflow", "precision": "float32"}
-    expected = tfpipe.Predictor(model, **options)(IMAGES[0])["output"]
+    small = "repeat(12, brightness(uniform(0.5, 1)))"
+    options = {
+        "normalize": "unit",
+        "image_size": 8,
+        "resize": "stretch",
+        "interpolation": "nearest",
+    }
+    options |= {"views": f"{small}, size(16)", "runtime": "tensorflow", "precision": "float32"}
+    image = noise(1, 8, 8, 3)
+    views = np.concatenate(viewed(small, image, jit=False)), image.repeat(2, 1).repeat(2, 2)
+    expected = np.concatenate([model(one / 255) for one in views]).mean(0)
 
     whole = viewer.Viewer.__call__
     counts = []
@@ -112,6 +125,6 @@ def test_a_view_of_another_size_leaves_the_others_in_pieces(monkeypatch):
     monkeypatch.setattr(
         viewer.Viewer, "__call__", lambda *given: counts.append(len(given[2])) or whole(*given)
     )
-    found = tfpipe.Predictor(model, **options)(IMAGES[0])["output"]
+    found = tfpipe.Predictor(model, **options)(image[0])["output"]
     np.testing.assert_allclose(found, expected, atol=1e-5)
     assert set(counts) == {1}

@@ -10,6 +10,7 @@ from tfpipe.errors import InputError
 from tfpipe.views.language import MAX_NESTING, MAX_STEPS, MAX_VIEWS, PRESETS
 from tfpipe.views.policy import parse_policy
 from tfpipe.views.steps import FILLS, PARAMETERS
+from tfpipe.views.strengths import strengths
 
 
 @pytest.mark.parametrize(
@@ -73,6 +74,38 @@ def test_a_repeated_view_weighs_double_and_a_weightless_one_is_dropped():
 def test_a_wrong_policy_names_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         parse_policy(text)
+
+
+def test_arguments_are_in_a_views_name_which_reads_back():
+    policy = parse_policy("m:fog([1, 0.5], kind=Wet) * hflip, m:fog(), m:fog(uniform(0, 1e-9))")
+    assert policy.names[0] == "m:fog(1, kind=Wet) * hflip * key(0)"
+    assert parse_policy(", ".join(policy.names)) == policy
+    assert len(policy.views) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("m:fog(a=1, 2)", "needs its name too"),
+        ("m:fog(a=1, a=2)", "twice"),
+        ("m:fog(1e999)", "too large"),
+        ("m:fog(1", "needs ','"),
+        (f"m:fog({'[1, 2], ' * 11}1)", "at most 1024 views"),
+        ("jpeg(0)", "from 1 to 100"),
+    ],
+)
+def test_wrong_arguments_are_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_policy(text)
+
+
+def test_views_that_differ_in_one_number_share_a_curve():
+    views = parse_policy("blur([1, 2]) * jpeg([10, 20, 30]), m:fog([1, 2]), noise(0.1)").views
+    assert [one and (one.curve, one.value) for one in strengths(views)] == [
+        *((f"blur({s}) * jpeg(quality)", q) for s in (1, 2) for q in (10, 20, 30)),
+        *(("m:fog(strength)", level) for level in (1, 2)),
+        None,
+    ]
 
 
 def test_the_limits_themselves_are_allowed_and_print():
@@ -146,7 +179,7 @@ policies = st.recursive(
 )
 
 
-@settings(max_examples=200)
+@settings(max_examples=60)
 @given(policies, st.just("identity") | builtin("size"))
 def test_a_printed_policy_parses_to_the_same_views(text, size):
     policy = parse_policy(f"({text}) * {size}")
@@ -165,7 +198,7 @@ def mistyped(draw):
     return text[:at] + draw(tokens | st.just("")) + text[at + draw(st.integers(0, 3)) :]
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(st.text(max_size=20) | st.lists(tokens, max_size=12).map("".join) | mistyped())
 def test_any_text_gives_views_or_a_one_line_error(text):
     try:

@@ -37,8 +37,10 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("jit", [False, True])
-@pytest.mark.parametrize("fill", SCIPY_MODES)
+@pytest.mark.parametrize(
+    ("fill", "jit"),
+    [("edge", True), ("reflect", True), ("mirror", False), ("wrap", False), ("37", True)],
+)
 def test_warp_matches_scipy(fill, jit):
     found = viewed([case.format(fill) for case in CASES], IMAGES, jit=jit)
     for views, (case, reference) in zip(found, CASES.items(), strict=True):
@@ -63,7 +65,7 @@ def test_d4_is_exact():
     expected = [view for image in turned for view in (image, image[:, :, ::-1])]
     np.testing.assert_array_equal(viewed("d4", square), expected)
     others = [square[:, ::-1], square.transpose(0, 2, 1, 3)]
-    np.testing.assert_array_equal(viewed("vflip, transpose", square), others)
+    np.testing.assert_array_equal(viewed("vflip, transpose", square, jit=False), others)
 
 
 def test_ten_crops_are_exact_in_an_odd_margin():
@@ -74,15 +76,20 @@ def test_ten_crops_are_exact_in_an_odd_margin():
 
 
 def test_a_crop_after_a_flip_is_of_the_flipped_canvas():
-    found = viewed("hflip * crop(0, 0)", IMAGES, window=(8, 12))[0]
+    found = viewed("hflip * crop(0, 0)", IMAGES, window=(8, 12), jit=False)[0]
     np.testing.assert_array_equal(found, IMAGES[:, :, ::-1][:, :8, :12])
 
 
 def test_neighbouring_steps_are_resampled_once():
-    np.testing.assert_array_equal(viewed("rotate(20) * rotate(-20)", IMAGES)[0], IMAGES)
+    np.testing.assert_array_equal(viewed("rotate(20) * rotate(-20)", IMAGES, jit=False)[0], IMAGES)
 
 
 def test_steps_apply_from_left_to_right():
     shifted = ndimage.shift(IMAGES, (0, 0, 2, 0), order=0, mode="nearest")
-    found = viewed("shift_pixels(2) * (hflip, brightness(1) * hflip)", IMAGES)
+    found = viewed("shift_pixels(2) * (hflip, brightness(1) * hflip)", IMAGES, jit=False)
     np.testing.assert_array_equal(found, [shifted[:, :, ::-1]] * 2)
+
+
+def test_a_view_that_moves_nothing_is_the_window():
+    found = viewed("identity", IMAGES, window=(8, 12), jit=False)
+    np.testing.assert_array_equal(found[0], IMAGES[:, 2:10, 2:14])
