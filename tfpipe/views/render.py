@@ -22,7 +22,7 @@ _MOST_STEPS_A_VIEW = 5
 
 
 def split(view: View) -> tuple[Steps, Steps]:
-    """The steps that run in `tf.data`, up to the last host function, and those for the device."""
+    """The steps that run on the host, up to the last host function, and those for the device."""
     steps = tuple(placed for placed in view.placed() if not placed.is_size)
     cut = max((i + 1 for i, placed in enumerate(steps) if custom.runs_on_host(placed)), default=0)
     return steps[:cut], steps[cut:]
@@ -53,9 +53,18 @@ def render(canvases: tf.Tensor, views: Sequence[Steps], frame: Frame, draws: Dra
     warped: dict[int, tf.Tensor] = {}
     for (before, fill, *_), matrices in alike.items():
         source = apply(canvases, before, frame, draws)
+        if not any(stages[position][1] for position in matrices):
+            warped.update(dict.fromkeys(matrices, _window(source, frame)))
+            continue
         stacked = warp(source, list(matrices.values()), frame.window, fill)
         warped.update(zip(matrices, tf.unstack(stacked, len(matrices)), strict=True))
     return [apply(warped[i], after, frame, draws) for i, (_, _, after) in enumerate(stages)]
+
+
+def _window(canvases: tf.Tensor, frame: Frame) -> tf.Tensor:
+    """Much quicker to trace and to compile than the warp that gives the same."""
+    (top, left), (height, width) = frame.corner, frame.window
+    return tf.cast(canvases[:, top : top + height, left : left + width], tf.float32)
 
 
 def one_each(
