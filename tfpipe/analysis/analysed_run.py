@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from tfpipe.config.data import DataOptions
+from tfpipe.data.opening import open_source
 from tfpipe.data.source import Source
-from tfpipe.engine.plan import open_data
 from tfpipe.errors import InputError
+from tfpipe.store.run_folder import own_files
 from tfpipe.store.view_outputs import ViewOutputs
 
 
@@ -15,7 +16,8 @@ def reopen_source(saved: ViewOutputs, data: Any) -> Source | None:
     """The images, if they are still where they were. `data` is for those with no path."""
     stored = {name: value for name, value in saved.run["options"].items() if value is not None}
     try:
-        source = open_data(DataOptions.of({"data": data, **stored}), labelled=True)
+        options = DataOptions.of({"data": data, **stored})
+        source = open_source(options, labelled=True, own_files=own_files)
     except (InputError, OSError):
         return None
     is_same = saved.index.max() < len(source) and np.array_equal(

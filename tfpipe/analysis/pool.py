@@ -6,22 +6,22 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe.analysis import objectives
 from tfpipe.config.commands import SearchOptions
 from tfpipe.config.tasks import ClassificationOptions, TaskOptions
 from tfpipe.engine import pooling
 from tfpipe.errors import InputError
-from tfpipe.store.scores import ModelScores, Scores
+from tfpipe.lazy import tf
+from tfpipe.store.scores import Columns, ModelScores, Scores
 from tfpipe.store.view_outputs import ViewOutputs
+from tfpipe.tasks.arrays import library_of
 from tfpipe.tasks.metrics.auc import MetricsWithAuc, mean_terms
-from tfpipe.tasks.scoring import Tensors
 from tfpipe.tasks.task import Rows, Task, make_task
 
 _LEAST_IMAGES = 30
 _BLOCK_VALUES = 2**22
-# From here on XLA repays its compile time: it fuses the median's comparisons.
+# From here on XLA repays TensorFlow's import and its compile time, above all in the median.
 _COMPILED_VALUES = 2**26
 
 
@@ -130,8 +130,8 @@ class Pool:
         if not self.has_labels_apart:
             probabilities, labels = probabilities[:, 0], labels[:, 0]
         scoring, metrics = self.task.scoring, self.task.metrics
-        scores = scoring.score(scoring.baseline(tf.math.log(probabilities)), labels)
-        rows = {"label": labels, **{name: column.numpy() for name, column in scores.items()}}
+        scores = scoring.score(scoring.baseline(np.log(probabilities)), labels)
+        rows = {"label": labels, **{name: np.asarray(column) for name, column in scores.items()}}
         if not (by_auc and isinstance(metrics, MetricsWithAuc)):
             return metrics.per_image_score(rows)
         terms = mean_terms(metrics.class_auc_terms(rows))
@@ -141,30 +141,36 @@ class Pool:
         """Each recipe's rows, as `leaders` lists them; and scores in each view, [views, images]."""
         tasks = {recipe: self.task_with(**recipe.options) for recipe in recipes}
 
-        def step(block: tf.Tensor, label: tf.Tensor) -> tuple[list[Tensors], Any]:
-            values = tf.transpose(block, [1, 0, *range(2, block.shape.rank)])
+        def step(block: Any, label: Any) -> tuple[list[Columns], Any]:
+            xp, rank = library_of(block), len(block.shape)
+            values = xp.transpose(block, [1, 0, *range(2, rank)])
             scores = []
             for recipe, task in tasks.items():
                 weights = np.array(recipe.weights)[recipe.used] / sum(recipe.weights)
-                weights = weights.reshape(-1, *[1] * (block.shape.rank - 1))
-                used = values if all(recipe.weights) else tf.gather(values, recipe.used)
-                merged = task.scoring.merge(used, tf.constant(weights, tf.float32))
-                scores.append(task.scoring.score(merged, label))
+                weights = weights.reshape(-1, *[1] * (rank - 1)).astype(np.float32)
+                used = values if all(recipe.weights) else xp.gather(values, recipe.used)
+                scores.append(task.scoring.score(task.scoring.merge(used, weights), label))
             scoring = self.task.scoring
             if self.has_labels_apart:  # F1 needs all images, so these are the views' answers.
-                return scores, scoring.score(scoring.baseline(block), None)["prediction"]
-            return scores, tf.transpose(scoring.score_each_view(values, label))
+                return scores, scoring.score(scoring.baseline(values), None)["prediction"]
+            return scores, scoring.score_each_view(values, label)
 
         is_large = self.saved.values.size > _COMPILED_VALUES
         run = tf.function(step, jit_compile=True, autograph=False) if is_large else step
-        parts = [
-            tf.nest.map_structure(np.array, run(tf.constant(block), tf.constant(self.labels[rows])))
-            for rows, block in self.blocks()
+        by_recipe: list[list[Rows]] = [[] for _ in tasks]
+        by_view = []
+        for rows, block in self.blocks():
+            found, alone = run(block, self.labels[rows])
+            # Copies, as a column may be a view of something far larger.
+            for parts, own in zip(by_recipe, found, strict=True):
+                parts.append({name: np.array(column) for name, column in own.items()})
+            by_view.append(np.array(alone))
+        scores = [
+            {k: np.concatenate([p[k] for p in parts]) for k in parts[0]} for parts in by_recipe
         ]
-        scores, each_view = tf.nest.map_structure(lambda *columns: np.concatenate(columns), *parts)
+        each_view = np.concatenate(by_view, 1)
         shared = {"index": self.saved.index, "label": self.labels}
         shared |= {} if self.units is None else {"unit": self.units}
-        each_view = each_view.swapaxes(0, 1)
         if self.has_labels_apart:
             terms = self.task.metrics.per_image_score
             each_view = np.stack([terms(shared | {"prediction": own}) for own in each_view])

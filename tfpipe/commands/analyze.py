@@ -13,9 +13,8 @@ from tfpipe.analysis import policy_files
 from tfpipe.analysis.analysed_run import reopen_source
 from tfpipe.analysis.figures import find
 from tfpipe.analysis.pool import open_pool
+from tfpipe.cluster.spec import read_cluster_spec
 from tfpipe.cluster.turn import turn_in
-from tfpipe.cluster.workers import on_the_chief
-from tfpipe.commands.evaluation import run_evaluation
 from tfpipe.config.commands import AnalyzeOptions
 from tfpipe.config.model_names import expand
 from tfpipe.errors import InputError
@@ -56,10 +55,16 @@ def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results | N
         with contextlib.ExitStack() as stack:
             return _analyse(stack.enter_context(open_outputs(run)), options, stack)
 
+    if options.cluster.shard or not read_cluster_spec():
+        return analyse()
+    from tfpipe.cluster.workers import on_the_chief  # It imports TensorFlow.
+
     return on_the_chief(options, analyse)
 
 
 def _score_pool(options: AnalyzeOptions) -> Any:
+    from tfpipe.commands.evaluation import run_evaluation  # A saved run needs no TensorFlow.
+
     if options.model.model is None:
         raise InputError("Give run, a folder with saved outputs, or a model and data.")
     if len(expand(options.model.model)) * len(expand(options.model.weights)) > 1:
