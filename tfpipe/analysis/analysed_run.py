@@ -1,15 +1,26 @@
-"""The images of the run that saved a pool's outputs."""
+"""The run that saved a pool's outputs: which of its models is meant, and its images."""
 
 from typing import Any
 
 import numpy as np
 
+from tfpipe import files
 from tfpipe.config.data import DataOptions
 from tfpipe.data.opening import open_source
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
 from tfpipe.store.run_folder import own_files
 from tfpipe.store.view_outputs import ViewOutputs
+
+
+def ensemble_of(run: str) -> str | None:
+    """The folder of its ensemble, if it saved one's outputs. A model may have that name too."""
+    for name, _ in files.entries(files.join(run, "models")):
+        folder = files.join(run, f"models/{name}")
+        header = files.read_json(files.join(folder, "outputs/outputs.json")) or {}
+        if header.get("run", {}).get("options", {}).get("ensemble"):
+            return folder
+    return None
 
 
 def reopen_source(saved: ViewOutputs, data: Any) -> Source | None:

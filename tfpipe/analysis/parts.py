@@ -16,7 +16,8 @@ def split(pool: Pool, options: SearchOptions, seed: int) -> np.ndarray:
     count, units = len(pool.labels), pool.units
     parts = np.full(count, SEARCH, object)
     size = round(options.held_out * count)
-    parts[sample(count, size, pool.task.strata(pool.labels), seed, units)] = HELD_OUT
+    strata = _rarest_labels(pool.labels) if pool.has_labels_apart else pool.task.strata(pool.labels)
+    parts[sample(count, size, strata, seed, units)] = HELD_OUT
     own = np.arange(count) if units is None else units
     if options.coverage:
         # Blind to classes and to units' sizes, as new images are.
@@ -31,3 +32,10 @@ def split(pool: Pool, options: SearchOptions, seed: int) -> np.ndarray:
                 f"Add {kind}s, or change --held_out."
             )
     return parts
+
+
+def _rarest_labels(labels: np.ndarray) -> np.ndarray:
+    """Each image's, from 1, as that is the one that a part could most easily lack. 0 for none."""
+    is_set = labels > 0
+    rarest_first = np.argsort(is_set.sum(0), kind="stable")
+    return np.asarray((is_set[:, rarest_first].argmax(1) + 1) * is_set.any(1))

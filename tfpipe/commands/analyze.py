@@ -10,8 +10,8 @@ from typing import Any
 
 from tfpipe import files
 from tfpipe.analysis import policy_files
-from tfpipe.analysis.analysed_run import reopen_source
-from tfpipe.analysis.figures import find
+from tfpipe.analysis.analysed_run import ensemble_of, reopen_source
+from tfpipe.analysis.findings import find
 from tfpipe.analysis.pool import open_pool
 from tfpipe.cluster.spec import read_cluster_spec
 from tfpipe.cluster.turn import turn_in
@@ -53,7 +53,9 @@ def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results | N
 
     def analyse() -> Results:
         with contextlib.ExitStack() as stack:
-            return _analyse(stack.enter_context(open_outputs(run)), options, stack)
+            return _analyse(
+                stack.enter_context(open_outputs(ensemble_of(run) or run)), options, stack
+            )
 
     if options.cluster.shard or not read_cluster_spec():
         return analyse()

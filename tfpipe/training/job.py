@@ -29,8 +29,9 @@ from tfpipe.store.run_folder import open_run_folder
 from tfpipe.store.scores import Scores
 from tfpipe.store.tables import write_table
 from tfpipe.training.batches import Augmenter
+from tfpipe.training.leaks import find_leaks, find_shared_units
 from tfpipe.training.live import live_devices, live_scorer
-from tfpipe.training.splits import Split, find_leaks, find_shared_units
+from tfpipe.training.splits import Split
 from tfpipe.training.trainer import Trainer
 from tfpipe.views.augmentations import Augmentation
 from tfpipe.views.draws import seeded

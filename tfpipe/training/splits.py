@@ -1,11 +1,11 @@
-"""The data sets of a training job: decoded once, and checked for shared images and units."""
+"""The data sets of a training job, each decoded once."""
 
 import dataclasses
 import hashlib
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,55 +110,3 @@ class Split:
 
 def in_batches(index: np.ndarray, size: int) -> list[np.ndarray]:
     return [index[start : start + size] for start in range(0, len(index), size)]
-
-
-def find_leaks(
-    trained: Sequence[Split], held_out: Sequence[Split], *, allowed: bool
-) -> list[dict[str, Any]]:
-    """Counts the held-out images that are also in another split. Training on one is refused."""
-    contents = {split.flag: split.contents() for split in [*trained, *held_out]}
-    leaks = []
-    for position, later in enumerate(held_out):
-        for earlier in [*trained, *held_out[:position]]:
-            known = {digest: index for index, digest in contents[earlier.flag].items()}
-            shared = [(known[d], index) for index, d in contents[later.flag].items() if d in known]
-            if not shared:
-                continue
-            is_trained = any(earlier is split for split in trained)
-            if is_trained and not allowed:
-                raise InputError(
-                    f"{len(shared):,} image(s) of --{later.flag} are also in --{earlier.flag}, "
-                    f"which is trained on: {later.plan.source.name_of(shared[0][1])} has the "
-                    f"pixels of {earlier.plan.source.name_of(shared[0][0])}. Remove them, or add "
-                    "--transductive."
-                )
-            flags = {"held_out": later.flag, "also_in": earlier.flag}
-            leaks.append({**flags, "images": len(shared), "trained_on": is_trained})
-    return leaks
-
-
-def find_shared_units(
-    trained: Sequence[Split],
-    held_out: Sequence[Split],
-    note: Callable[[str], None],
-    *,
-    allowed: bool,
-) -> list[dict[str, Any]]:
-    """As `find_leaks`: a model may know a patient from other images."""
-    leaks = []
-    for position, later in enumerate(held_out):
-        for earlier in [*trained, *held_out[:position]]:
-            if not (shared := later.unit_names() & earlier.unit_names()):
-                continue
-            is_trained = any(earlier is split for split in trained)
-            use = "which is trained on" if is_trained else "on which choices are made"
-            fact = (
-                f"{len(shared):,} unit(s) of --{later.flag}, such as {min(shared)!r}, are also in "
-                f"--{earlier.flag}, {use}"
-            )
-            if is_trained and not allowed:
-                raise InputError(f"{fact}. Split the data by unit, or add --transductive.")
-            note(f"{fact}, so the scores do not speak for new units.")
-            flags = {"held_out": later.flag, "also_in": earlier.flag}
-            leaks.append({**flags, "units": len(shared), "trained_on": is_trained})
-    return leaks

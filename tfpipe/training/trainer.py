@@ -56,6 +56,9 @@ class Trainer:
         self._model, self._options = model, options.model
         self._prepared, self._scoring = pipeline.models[0], pipeline.task.scoring
         self._optimizer = _optimizer(options.training)
+        if any(layer.compute_dtype == "float16" for layer in self.keras_model._flatten_layers()):
+            # As `compile` does, or small gradients would round to zero.
+            self._optimizer = keras.optimizers.LossScaleOptimizer(self._optimizer)
         self._optimizer.build(self.keras_model.trainable_variables)
         self._draws = Keras2Draws(self.keras_model, for_training=True)
         self._model_variables = [*self.keras_model.variables, *self._draws.variables]

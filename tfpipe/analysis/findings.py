@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.analysis import abstention, decisions, search
+from tfpipe.analysis.paired_runs import taken
 from tfpipe.analysis.parts import HELD_OUT, SEARCH, split
 from tfpipe.analysis.pool import Pool, Recipe
 from tfpipe.config.commands import SearchOptions
@@ -42,7 +43,7 @@ def find(pool: Pool, options: SearchOptions, seed: int) -> Findings:
     }
     others = [recipe for pair in merged.values() for recipe in pair]
     scored, each_view = pool.score([*named.values(), *by_size, unfitted, *others])
-    unseen = {r: {k: v[is_held_out] for k, v in rows.items()} for r, rows in scored.items()}
+    unseen = {recipe: taken(rows, is_held_out) for recipe, rows in scored.items()}
 
     def judged(recipe: Recipe, among: dict[Recipe, Rows], rival: Recipe) -> dict[str, Any]:
         found = task.metrics.compare(among[recipe], among[rival])
