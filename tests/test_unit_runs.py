@@ -25,7 +25,8 @@ from tfpipe.store.scores import ModelScores, Scores
 from tfpipe.store.view_outputs import open_outputs
 from tfpipe.tasks import statistics
 from tfpipe.tasks.task import make_task
-from tfpipe.training.splits import Split, find_shared_units
+from tfpipe.training.leaks import find_shared_units
+from tfpipe.training.splits import Split
 
 
 @pytest.fixture(scope="module")
