@@ -1,47 +1,31 @@
-import dataclasses
+"""Thresholds, prediction sets and units in `analyze`."""
+
 import json
 import math
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from scipy import optimize, special, stats
 from sklearn.metrics import f1_score, roc_auc_score
 
 import tfpipe
-from tests import pages, samples
-from tests.test_analyze import held_out, keywords, noisy_views, save
+from tests import pages
+from tests.analyses import (
+    held_out,
+    keywords,
+    merged,
+    noisy_labels,
+    noisy_views,
+    parts,
+    save,
+)
 from tfpipe import InputError
-from tfpipe.analysis import abstention, objectives, search
+from tfpipe.analysis import abstention
 from tfpipe.analysis.cuts import cut
-from tfpipe.config.commands import AnalyzeOptions, ExportOptions
+from tfpipe.config.commands import AnalyzeOptions
 from tfpipe.report import analysis
 from tfpipe.tasks import statistics
-
-
-def parts(results):
-    return np.array(
-        [row["part"] for row in samples.read_csv(Path(results.output_dir, "split.csv"))]
-    )
-
-
-def merged(results, policy, logs):
-    names = [entry["view"] for entry in results.per_view]
-    used = np.exp(logs[:, [names.index(view) for view in policy["views"]]].astype(np.float64))
-    mean = np.average(used, 1, policy["view_weights"])
-    return special.softmax(np.log(mean) / policy["temperature"], -1)
-
-
-def noisy_labels(count=900, rates=(0, -1.5, -6.5)):
-    """Three views of labels from common to rare. Some labels are uncertain."""
-    random = np.random.default_rng(0)
-    evidence = random.normal(rates, 2, (count, len(rates)))
-    labels = (evidence + random.logistic(size=evidence.shape) > 0).astype(np.int8)
-    labels[random.random(labels.shape) < 0.1] = -1
-    logits = 2 * (evidence[:, None] + random.normal(0, 2, (count, 3, len(rates))))
-    return special.log_expit(np.stack([-logits, logits], -1)).astype(np.float32), labels
 
 
 @pytest.mark.parametrize("above", [True, False])
@@ -211,27 +195,6 @@ def test_pooled_units_get_thresholds_for_their_mean():
     assert point["sensitivity"] == np.mean(yes[unseen & (labels == 1)] >= least)
 
 
-def test_folds_keep_units_whole_and_the_test_counts_them():
-    folds = []
-
-    @dataclasses.dataclass(frozen=True)
-    class Watched(objectives.AbsoluteError):
-        def of(self, images):
-            folds.append(set(units[images]))
-            return super().of(images)
-
-    random = np.random.default_rng(0)
-    units = random.permutation(np.repeat(np.arange(30), 20))
-    values = random.normal(size=(3, 1, 30)).astype(np.float32)
-    objective = Watched(values[..., units], np.zeros((1, 600)))
-    _, by_units = search.cheapest_good_enough(objective, 0, 3, 0, units)
-    assert [len(fold) for fold in folds] == [20, 10] * 3
-    _, alone = search.cheapest_good_enough(
-        objectives.AbsoluteError(values, np.zeros((1, 30))), 0, 3, 0, None
-    )
-    assert by_units["interval"] == pytest.approx(alone["interval"], abs=0.01)
-
-
 def test_no_tta_beside_a_held_out_gain_is_explained(capsys):
     logs, labels = noisy_views([0, 0.3], count=400)
     unseen = held_out(tfpipe.analyze(run=save(logs, labels, folder="first")))
@@ -242,35 +205,6 @@ def test_no_tta_beside_a_held_out_gain_is_explained(capsys):
     for text in (capsys.readouterr().out, pages.report(results).text):
         assert "cross-validated on the 200 search images" in text
         assert "unlikely to be luck" in text
-
-
-def test_the_flagfile_gives_the_analysed_decisions_and_sets_everywhere(tmp_path):
-    """The images come in pairs, so that some tie at each threshold."""
-    images = np.repeat(samples.noise(60, 8, 8, 3), 2, 0).astype(np.uint8)
-    keras.utils.set_random_seed(0)
-    layers = [keras.Input((8, 8, 3)), keras.layers.Flatten(), keras.layers.Dense(1, "sigmoid")]
-    (model := keras.Sequential(layers)).save("m.keras")
-    yes = model(images / 255 + images[:, :, ::-1] / 255).numpy()[:, 0]
-    labels = stats.rankdata(yes) + np.random.default_rng(0).normal(0, 20, 120) > 60
-    samples.write_folders(tmp_path / "data", images, labels.astype(int), ["no", "yes"])
-    options = {"normalize": "unit", "views": "flip", "output_dir": "a"}
-    results = tfpipe.analyze("m.keras", "data", **options, target_sensitivity=0.9, coverage=0.9)
-    assert results.pool_precision == "float32"
-    flags, policy = keywords(results), results.recommended
-    assert flags["temperature"] != 1
-    assert tfpipe.evaluate(**flags).metrics == pytest.approx(policy["all_images"], abs=1e-5)
-
-    p = merged(results, policy, np.load("a/pool/outputs/values.npy"))
-    answers = p[:, 1] > policy["threshold"]
-    sets = (p >= policy["set_threshold"]) | (p == p.max(1, keepdims=True))
-    paths = [f"data/{row['id']}" for row in samples.read_csv(Path("a/split.csv"))]
-    folder = tfpipe.export(**keywords(results, options=ExportOptions))
-    served = tf.saved_model.load(folder).serve([tf.io.read_file(path) for path in paths])
-    np.testing.assert_array_equal(served["prediction"], answers)
-    np.testing.assert_array_equal(served["set"], sets)
-    predictor = tfpipe.Predictor(**flags | {"class_names": ["no", "yes"]})
-    found = [(one["prediction"] == "yes", one["set_size"]) for one in map(predictor, paths)]
-    assert found == list(zip(answers, sets.sum(1), strict=True))
 
 
 @pytest.mark.parametrize(
@@ -290,33 +224,3 @@ def test_wrong_targets_are_refused_before_any_work(options, message):
 def test_a_target_needs_two_classes():
     with pytest.raises(InputError, match="needs two classes"):
         tfpipe.analyze(run=save(*noisy_views([1, 1], count=40)), target_sensitivity=0.9)
-
-
-@pytest.fixture(scope="module")
-def of_patients(pets, tmp_path_factory):
-    """The classes are a Python list, and not in text order."""
-    folder, names = tmp_path_factory.mktemp("patients"), list("gfedcba")
-    rows = [
-        f"{pets.folder / i},{names[n]},{at},a"
-        for at, (i, n) in enumerate(zip(pets.ids, pets.labels, strict=True))
-    ]
-    (folder / "t.csv").write_text("\n".join(["path,label,patient,site", *rows]))
-    options = pets.options | {"data": folder / "t.csv", "class_names": names, "views": "flip"}
-    options |= {"unit_column": "patient", "pool_units": True, "group_by": "site"}
-    return tfpipe.analyze(**options, coverage=0.8, output_dir=folder / "out")
-
-
-def test_the_report_has_the_groups(of_patients):
-    assert "By site" in pages.report(of_patients).text
-
-
-def test_the_flagfile_keeps_the_classes_and_their_order(of_patients, pets):
-    flags, expected = keywords(of_patients), of_patients.recommended["all_images"]
-    assert tfpipe.evaluate(**flags).metrics == pytest.approx(expected, abs=1e-5)
-    other = {"data": pets.folder / pets.ids[0], "unit_column": None, "pool_units": False}
-    assert tfpipe.predict(**flags | other).class_names == list("gfedcba")
-
-
-def test_a_pooled_answers_thresholds_do_not_serve_one_image(of_patients):
-    with pytest.raises(InputError, match="one image at a time"):
-        tfpipe.Predictor(**keywords(of_patients))
