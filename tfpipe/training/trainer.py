@@ -50,7 +50,7 @@ class Trainer:
     ) -> None:
         self.keras_model = model.keras_model
         if self.keras_model is None:
-            raise InputError(f"{model.name} is a SavedModel, and training needs a Keras model.")
+            raise InputError(f"Training needs a Keras model, and {model.name} is not one.")
         if not self.keras_model.trainable_variables:
             raise InputError(f"{model.name} has no trainable weights.")
         self._model, self._options = model, options.model
