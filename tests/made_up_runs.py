@@ -38,8 +38,8 @@ def run(folder, merged, label, task="classification", *, old=False, **changes):
     table = {"id": np.array(given["ids"], TEXT), **made.presentation.predictions(rows)}
     write_table(Path(folder, "predictions.csv"), table)
     if not old:
-        header = {"fingerprint": folder, "model": folder, "outputs": outputs, "image_dir": None}
-        header |= {"options": {}, "preprocessing": {}}
+        header = {"fingerprint": folder, "model": folder, "outputs": outputs}
+        header |= {"options": {}, "preprocessing": {}, "image_dir": given.get("image_dir")}
         found = {name: np.unique(one, return_inverse=True) for name, one in given["groups"].items()}
         groups = {name: (values.tolist(), codes) for name, (values, codes) in found.items()}
         kept = ImageScores(header, given["ids"], made.pairing.kept(rows), groups, np.empty(0))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy import special, stats
 from sklearn.metrics import log_loss
 
@@ -19,7 +20,10 @@ from tests.analyses import (
 )
 from tfpipe import InputError
 from tfpipe.analysis import pool
-from tfpipe.config.commands import AnalyzeOptions, EvaluateOptions
+from tfpipe.config.commands import AnalyzeOptions, EvaluateOptions, SearchOptions
+from tfpipe.config.tasks import ClassificationOptions
+from tfpipe.store.view_outputs import open_outputs
+from tfpipe.tasks.task import make_task
 
 
 @pytest.fixture(scope="module")
@@ -81,12 +85,42 @@ def test_the_held_out_images_have_no_say_in_any_choice(helped):
 
 
 def test_blocks_and_compilation_change_no_figure(helped, monkeypatch):
-    results, *_ = helped
-    monkeypatch.setattr(pool, "_BLOCK_VALUES", 8 * 5 * 700)
-    monkeypatch.setattr(pool, "_COMPILED_VALUES", 0)
-    other = tfpipe.analyze(run=results.run, output_dir="other")
-    assert other.per_view == results.per_view
-    assert other.recommended["metrics"] == pytest.approx(results.recommended["metrics"], abs=1e-6)
+    recipes = [pool.Recipe((0, 2, 0, 1, 0, 0, 0, 0), temperature=1.5), pool.Recipe((1,) * 8, "max")]
+    with open_outputs(helped[0].run) as saved:
+        own = pool.open_pool(saved, SearchOptions())
+        expected, each_view = own.score(recipes)
+        monkeypatch.setattr(pool, "_BLOCK_VALUES", 8 * 5 * 1000)
+        monkeypatch.setattr(pool, "_COMPILED_VALUES", 0)
+        found, each_view_compiled = own.score(recipes)
+    np.testing.assert_array_equal(each_view_compiled, each_view)
+    for recipe, rows in expected.items():
+        for name, column in rows.items():
+            np.testing.assert_allclose(found[recipe][name], column, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        *((5, {"merge": merge, "temperature": 20}) for merge in ClassificationOptions.MERGES),
+        (5, {"merge": "sharpen"}),
+        (2, {"threshold": 0.2, "set_threshold": 0.1}),
+        (11, {"set_threshold": 0.01}),
+        (200, {"set_threshold": 0.3}),
+    ],
+)
+def test_arrays_get_the_scores_of_tensors(classes, options):
+    """Some of the probabilities are too small for float32, which a temperature magnifies."""
+    logs, labels = noisy_views([0.1] * 3, count=100, classes=classes)
+    logs[:20, :, 0] = -95
+    values, weights = logs.swapaxes(0, 1), np.float32([0.5, 0.3, 0.2])[:, None, None]
+    scoring = make_task(ClassificationOptions(**options), [classes]).scoring
+    found, expected = (
+        scoring.score(scoring.merge(own, weights), labels)
+        | {"each_view": scoring.score_each_view(own, labels)}
+        for own in (values, tf.constant(values))
+    )
+    for name, column in expected.items():
+        np.testing.assert_allclose(found[name], column, rtol=1e-4, atol=1e-6, err_msg=name)
 
 
 def test_where_no_view_helps_no_gain_is_reported():

@@ -142,6 +142,14 @@ def test_multilabel_gets_views_a_temperature_and_a_threshold_for_each_label(caps
         assert "class 0 may fall" not in text
 
 
+def test_each_part_gets_half_of_a_rare_labels_positives():
+    logs, labels = noisy_labels(200)
+    labels[:, 2] = np.arange(200) < 4
+    run = save(logs, labels, "multilabel")
+    for seed in range(5):
+        assert held_out(tfpipe.analyze(run=run, seed=seed, max_views=1))[:4].sum() == 2
+
+
 def test_a_label_without_positives_is_named():
     logs, labels = noisy_labels(60, rates=(-99, -99))
     results = tfpipe.analyze(run=save(logs, labels, "multilabel"), target_sensitivity=0.9)

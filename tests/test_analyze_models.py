@@ -72,12 +72,14 @@ def test_no_reuse_of_the_output_folder_destroys_a_run(pets, analysed):
     assert content() == before
 
 
-def test_one_of_several_models_gets_its_own_flagfile(pets, tmp_path):
+def test_an_ensemble_or_one_of_several_models_gets_its_own_flagfile(pets, tmp_path):
     samples.small_model(seed=1).save(tmp_path / "other.keras")
     options = {**pets.options, "model": [pets.model_path, tmp_path / "other.keras"], "limit": 40}
     with pytest.raises(InputError, match="one model at a time"):
         tfpipe.analyze(**options)
-    tfpipe.evaluate(**options, save_outputs=True, output_dir="both")
+    tfpipe.evaluate(**options, save_outputs=True, ensemble=True, output_dir="both")
+    assert keywords(tfpipe.analyze(run="both"))["ensemble"]
+    shutil.rmtree("both/models/ensemble")
     with pytest.raises(InputError, match=r"--run=.*both/models/model\.keras"):
         tfpipe.analyze(run="both")
     found = keywords(tfpipe.analyze(run="both/models/other.keras"))

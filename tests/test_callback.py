@@ -79,10 +79,16 @@ def test_the_page_leads_from_the_training_to_two_runs(monkeypatch):
         rows = "".join(f"{number}.png,{number % 10}\n" for number in range(20))
         (folder / f"{name}.csv").write_text(f"path,label\n{rows}")
     train = keras.Model.fit
-    monkeypatch.setattr(keras.Model, "fit", lambda *a, **k: train(*a, **k | {"epochs": 1}))
+
+    def briefly(*arguments, callbacks, **options):
+        """The page's own example runs the other two callbacks."""
+        train(*arguments, **options | {"epochs": 1, "callbacks": callbacks[2:]})
+
+    monkeypatch.setattr(keras.Model, "fit", briefly)
     runpy.run_module("examples.fashion_training")
     lines = re.findall(r"^    tfpipe ((?:watch|evaluate) .*)", PAGE.replace("\\\n", ""), re.M)
     for line in lines:
-        assert execute(shlex.split(line.replace("idle_seconds=60", "idle_seconds=0"))) == 0
+        flags = shlex.split(line.replace("idle_seconds=60", "idle_seconds=0"))
+        assert execute([*flags, "--precision=float32"]) == 0
     runs = [tfpipe.Results.load(f"runs/{name}") for name in ("baseline", "candidate")]
     assert [run.options["data"] for run in runs] == [os.path.abspath(folder / "test.csv")] * 2

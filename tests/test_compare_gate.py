@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 import tfpipe
-from tests import samples
 from tests.made_up_runs import guesses, run, says
-from tests.samples import run_into
 from tfpipe.analysis.gate import judge
 from tfpipe.cli.main import execute
 from tfpipe.config.comparison import GateOptions
@@ -92,12 +90,12 @@ def test_the_gate_fails_on_what_it_cannot_see():
 
 
 def test_an_unreadable_image_fails_the_gate_when_runs_are_paired_by_path():
-    samples.tiny_project()
-    paths = sorted(Path("test").glob("*/*"))
-    Path("t.csv").write_text("path,label\n" + "".join(f"{p},{p.parent.name}\n" for p in paths))
-    baseline = run_into("a", "evaluate", data="t.csv")
-    paths[0].write_bytes(b"cut")
-    assert not tfpipe.compare(baseline, run_into("b", "evaluate"), max_drop=0.5).passed
+    old, _, label = guesses(32)
+    ids = [f"{n}.png" for n in range(32)]
+    run("a", old, label, ids=[f"test/{one}" for one in ids], image_dir="/data")
+    run("b", old[1:], label[1:], ids=ids[1:], image_dir="/data/test", summary={"unreadable": 1})
+    Path("b/unreadable.csv").write_text("id,reason\n0.png,cut short\n")
+    assert not tfpipe.compare("a", "b", max_drop=0.5).passed
     Path("b/unreadable.csv").unlink()
     assert tfpipe.compare("a", "b").examples == 31
 

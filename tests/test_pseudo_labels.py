@@ -213,19 +213,31 @@ def test_labels_that_teach_a_new_cue_help_and_their_model_is_kept(tmp_path):
     assert best.exists()
 
 
-def test_wrong_labels_are_said_to_hurt_and_the_baseline_is_kept():
-    results = tfpipe.pseudo_label(
-        teacher(np.zeros((4, 2)), bias=(4, 0)),
-        cued([0], 40, 2)[0],
-        train_data=cued([0], 8, 1),
-        validation_data=cued([0], 20, 3),
-        test_data=cued([0], 60, 4),
-        learning_rate=0.2,
-        steps=40,
-        pseudo_weight=10,
-        ramp=(0, 0),
-        **TINY,
-    )
+def test_wrong_labels_are_said_to_hurt_and_no_finished_training_is_repeated(monkeypatch):
+    train, terms_seen = Trainer.train, []
+
+    def counted(self, terms, steps, advance):
+        terms_seen.append(len(terms))
+        if len(terms_seen) == 2:
+            raise KeyboardInterrupt
+        train(self, terms, steps, advance)
+
+    monkeypatch.setattr(Trainer, "train", counted)
+    options = TINY | {
+        "model": teacher(np.zeros((4, 2)), bias=(4, 0)),
+        "data": cued([0], 40, 2)[0],
+        "train_data": cued([0], 8, 1),
+        "validation_data": cued([0], 20, 3),
+        "test_data": cued([0], 60, 4),
+        "learning_rate": 0.2,
+        "steps": 40,
+        "pseudo_weight": 10,
+        "ramp": (0, 0),
+    }
+    with pytest.raises(KeyboardInterrupt):
+        tfpipe.pseudo_label(**options)
+    results = tfpipe.pseudo_label(**options)
+    assert terms_seen == [2, 1, 1]  # The round, and the baseline twice.
     (run,) = results.retraining["seeds"]
     assert run["rounds"][0]["labels"]["per_class"] == [40, 0]
     assert [run[name]["top1"] for name in ("before", "after", "baseline")] == [0.5, 0.5, 1]
@@ -233,10 +245,11 @@ def test_wrong_labels_are_said_to_hurt_and_the_baseline_is_kept():
     assert "The pseudo-labels hurt" in Path(results.output_dir, "report.html").read_text()
 
 
-def test_a_builder_is_trained_first_and_no_labels_means_no_round():
+def test_a_transductive_builder_is_trained_first_and_no_labels_means_no_round():
     results = tfpipe.pseudo_label(
         linear,
-        cued([0], 8, 2)[0],
+        np.concatenate([cued([0], 7, 2)[0], cued([0], 20, 3)[0][:1]]),
+        transductive=True,
         train_data=cued([0], 8, 1),
         test_data=cued([0], 20, 3),
         learning_rate=0.2,
@@ -249,29 +262,11 @@ def test_a_builder_is_trained_first_and_no_labels_means_no_round():
     assert (first["before"]["top1"], first["after"], second["after"]) == (1, None, None)
     assert first["before"]["nll"] != second["before"]["nll"]
     assert written(results) == []
-
-
-def test_a_stopped_retraining_repeats_no_finished_training(monkeypatch):
-    train, terms_seen = Trainer.train, []
-
-    def counted(self, terms, steps, advance):
-        terms_seen.append(len(terms))
-        if len(terms_seen) == 3:
-            raise KeyboardInterrupt
-        train(self, terms, steps, advance)
-
-    monkeypatch.setattr(Trainer, "train", counted)
-    data = {
-        "train_data": cued([0], 8, 1),
-        "test_data": cued([0], 20, 3),
-        "data": cued([0], 8, 2)[0],
-    }
-    options = {**data, "learning_rate": 0.2, "steps": 20, "min_confidence": 0, **TINY}
-    with pytest.raises(KeyboardInterrupt):
-        tfpipe.pseudo_label(linear, **options)
-    (run,) = tfpipe.pseudo_label(linear, **options).retraining["seeds"]
-    assert terms_seen == [1, 2, 1, 1]  # The first training, the round, and the baseline twice.
-    assert [run[name]["top1"] for name in ("before", "after", "baseline")] == [1, 1, 1]
+    assert results.transductive
+    assert results.shared_images == [
+        {"held_out": "test_data", "also_in": "data", "images": 1, "trained_on": True}
+    ]
+    assert "Transductive" in Path(results.output_dir, "report.html").read_text()
 
 
 def test_a_held_out_image_is_found_by_its_content(pets):
@@ -283,12 +278,6 @@ def test_a_held_out_image_is_found_by_its_content(pets):
     with pytest.raises(tfpipe.InputError, match=f"{pets.ids[7]} has the pixels of 3.bmp"):
         tfpipe.pseudo_label(**options, steps=1)
     assert not Path("runs").exists()
-    results = tfpipe.pseudo_label(**options, steps=1, transductive=True, min_confidence=0)
-    assert results.transductive
-    assert results.shared_images == [
-        {"held_out": "test_data", "also_in": "data", "images": 1, "trained_on": True}
-    ]
-    assert "Transductive" in Path(results.output_dir, "report.html").read_text()
 
 
 @pytest.mark.parametrize(

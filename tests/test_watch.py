@@ -18,9 +18,12 @@ from tests.samples import read_csv, small_model, snapshot
 from tfpipe import InputError
 from tfpipe.cli.main import execute
 from tfpipe.commands import watch
+from tfpipe.config.training import PseudoLabelOptions
 from tfpipe.data.feed import Feed
 from tfpipe.engine.step import Step
 from tfpipe.models.checkpoint_files import find_checkpoints, number_in
+from tfpipe.store.events import Events
+from tfpipe.training.job import TrainingJob
 
 
 def drifted(pets, amount):
@@ -169,13 +172,18 @@ def test_a_file_that_is_overwritten_reuses_the_whole_step(pets, training, monkey
             tfpipe.watch(**own | change)
     assert snapshot("out") == before
     Path("out/mine.txt").write_text("mine")
+    Events("logs").add(99, 1.0, {"tta_top1": 0.5})  # Another table's.
     again = tfpipe.watch(**own, overwrite=True, limit=9)
     assert (len(again.checkpoints), again.examples) == (1, 9)
     assert Path("out/mine.txt").exists()
-    assert len(scalars("logs", "tta_top1")) == 1
+    assert sorted(step for step, _ in scalars("logs", "tta_top1")) == [1, 99]
 
 
-def test_constants_that_a_checkpoint_changes_are_not_reused(pets, training):
+def test_constants_that_a_checkpoint_changes_are_not_reused_nor_notes_repeated(pets, training):
+    hot = np.eye(len(set(pets.labels)), dtype=int)[pets.labels].astype(str)
+    rows = [["path", *"abcdefgh"[: hot.shape[1]]], *np.c_[pets.ids, hot]]
+    Path("t.csv").write_text("\n".join(map(",".join, rows)))
+    data = {"data": "t.csv", "image_dir": pets.folder}
     models = []
     for mean in (0.1, 0.9):
         models.append(
@@ -183,8 +191,11 @@ def test_constants_that_a_checkpoint_changes_are_not_reused(pets, training):
         )
         models[-1].layers[0].adapt(pets.images / 255 + mean)
         models[-1].save(f"run/step{len(models)}.keras")
-    results = tfpipe.watch(**options(pets, runtime="tensorflow"))
+    results = tfpipe.watch(**options(pets, runtime="tensorflow", **data))
     assert [one["metrics"]["nll"] for one in results.checkpoints] == [nll(pets, m) for m in models]
+    job = TrainingJob("pseudo-label", PseudoLabelOptions.of(pets.options | data), {"data": "t.csv"})
+    for notes in (results.notes, job.reporter.notes):
+        assert sum("labels are the columns" in note for note in notes) == 1
 
 
 def test_broken_tensorflow_checkpoints_are_named_and_end_with_status_3(pets, training, capsys):
@@ -251,25 +262,3 @@ def test_only_checkpoints_are_found_and_in_order(folder):
     assert found("/", "weights") == ["ckpt-3", "m8.weights.h5", "m9.keras", "m10.keras"]
     with find_checkpoints(f"{folder}/ckpt-3", "weights")[0].copied() as (path, _):
         assert Path(f"{path}.index").read_text() == "ckpt-3.index"
-
-
-def test_overwrite_removes_only_its_own_tables_events(pets):
-    os.mkdir("run")
-    pets.model.save("run/1.keras")
-    options = pets.options | {"model": "run", "views": "identity", "limit": 7, "idle_seconds": 0}
-    counts = []
-    for folder in ("first", "second", "second"):
-        tfpipe.watch(**options, tensorboard_dir="logs", output_dir=folder, overwrite=True)
-        counts.append(len(list(Path("logs").glob("events.*"))))
-    assert counts == [1, 2, 2]
-
-
-def test_what_the_labels_note_is_kept_once(pets, training):
-    hot = np.eye(len(set(pets.labels)), dtype=int)[pets.labels].astype(str)
-    rows = [["path", *"abcdefgh"[: hot.shape[1]]], *np.c_[pets.ids, hot]]
-    Path("t.csv").write_text("\n".join(map(",".join, rows)))
-    pets.model.save("run/1.keras")
-    data = {"data": "t.csv", "image_dir": pets.folder, "runtime": "tensorflow"}
-    labelled = tfpipe.pseudo_label(**pets.options | data, audit=True)
-    for results in (tfpipe.watch(**options(pets, **data)), labelled):
-        assert sum("labels are the columns" in note for note in results.notes) == 1
