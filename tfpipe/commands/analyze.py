@@ -10,12 +10,11 @@ from typing import Any
 
 from tfpipe import files
 from tfpipe.analysis import policy_files
-from tfpipe.analysis.analysed_run import reopen_source
-from tfpipe.analysis.figures import find
+from tfpipe.analysis.analysed_run import ensemble_of, reopen_source
+from tfpipe.analysis.findings import find
 from tfpipe.analysis.pool import open_pool
+from tfpipe.cluster.spec import read_cluster_spec
 from tfpipe.cluster.turn import turn_in
-from tfpipe.cluster.workers import on_the_chief
-from tfpipe.commands.evaluation import run_evaluation
 from tfpipe.commands.scored_run import stopwatch
 from tfpipe.config.commands import AnalyzeOptions
 from tfpipe.config.model_names import expand
@@ -55,12 +54,20 @@ def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results | N
 
     def analyse() -> Results:
         with contextlib.ExitStack() as stack:
-            return _analyse(stack.enter_context(open_outputs(run)), options, stack)
+            return _analyse(
+                stack.enter_context(open_outputs(ensemble_of(run) or run)), options, stack
+            )
+
+    if options.cluster.shard or not read_cluster_spec():
+        return analyse()
+    from tfpipe.cluster.workers import on_the_chief  # It imports TensorFlow.
 
     return on_the_chief(options, analyse)
 
 
 def _score_pool(options: AnalyzeOptions) -> Any:
+    from tfpipe.commands.evaluation import run_evaluation  # A saved run needs no TensorFlow.
+
     if options.model.model is None:
         raise InputError("Give run, a folder with saved outputs, or a model and data.")
     if len(expand(options.model.model)) * len(expand(options.model.weights)) > 1:
