@@ -24,7 +24,9 @@ def choose(work: Path) -> str:
         views=POOL,
         max_views=9,
         held_out=0.1,
+        precision="float32",  # So that every machine chooses alike.
         output_dir=str(work / "analysis"),
+        overwrite=True,
     )
     # The search's longest policy. The recommendation leans to few views on only 300 digits.
     views = analysis["searched"][-1]["views"]

@@ -46,6 +46,7 @@ def page(
     flags: str,
 ) -> str:
     """`images` and `errors` are the recommended policy's."""
+    summary = summary | {"class_names": class_names}
     known = summary["recommended"]["metrics"]
     names = [name for name in _shown_metrics(summary)[:2] if known[name] is not None]
     curves = [_curve(summary, name) for name in names]
@@ -58,7 +59,6 @@ def page(
         summary
         | {
             "metrics": [name for name in known if not (name == "top5" and is_trivial)],
-            "class_names": class_names,
             "units": {"pooled": summary["pooled"]},
         }
     )

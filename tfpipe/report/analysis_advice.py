@@ -54,15 +54,15 @@ def _why_no_tta(summary: Summary) -> list[str]:
         return []
     if not (tested := summary.get("cross_validation")):  # Results of an earlier release.
         return []
-    evidence = "no TTA had the least loss"
+    outcome = "no TTA had the least loss"
     if tested["views"]:
-        evidence = (
+        outcome = (
             f"the best number of views, {tested['views']}, changed {tested['metric']} by "
             f"{number(tested['gain'], '+')} (95% interval {bounds(tested['interval'], '+')}, "
             f"p = {tested['p_value']:.2g})"
         )
         if tested["gain"] > 0 and tested["p_value"] < SIGNIFICANT:
-            evidence += ", but one view did about as well, and the best one is identity"
+            outcome += ", but one view did about as well, and the best one is identity"
     verdict = "That held-out gain may well be luck. More images would tell."
     if seen["p_value"] * len(rivals) < SIGNIFICANT:  # Bonferroni, as it is the best of several.
         verdict = (
@@ -74,7 +74,7 @@ def _why_no_tta(summary: Summary) -> list[str]:
         f"{number(seen['gain'], '+')} on the held-out images (95% interval "
         f"{bounds(seen['interval'], '+')}), the most of {len(rivals)} policies? Those images only "
         "score: if they also chose, their score would flatter. The choice was cross-validated on "
-        f"the {summary['search_examples']:,} search images, where {evidence}.",
+        f"the {summary['search_examples']:,} search images, where {outcome}.",
         verdict,
     ]
 

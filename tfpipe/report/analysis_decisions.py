@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tfpipe.data.class_words import words_for
 from tfpipe.report.charts import line_chart
 from tfpipe.report.page import Section, Table
 from tfpipe.report.verdict import bounds, number
@@ -18,7 +19,7 @@ _MOST_NAMES = 8
 def sentences(summary: Summary) -> list[str]:
     found = []
     if point := summary.get("operating_point"):
-        aim, (first, *others) = f"a {point['metric']} of {point['target']:g}", point["per_class"]
+        aim, (first, *others) = f"a {point['metric']} of {point['target']:g}", _per_class(summary)
         if others:
             found.append(f"Each label has its own threshold for {aim}.")
         else:
@@ -63,7 +64,7 @@ def cautions(summary: Summary) -> list[str]:
 
 def _target_cautions(summary: Summary) -> list[str]:
     point, found = summary["operating_point"], []
-    metric, target, entries = point["metric"], point["target"], point["per_class"]
+    metric, target, entries = point["metric"], point["target"], _per_class(summary)
     kind = f"{'positive' if metric == 'sensitivity' else 'negative'} {_independent(summary)}"
     lacking = [one for one in entries if not one["chosen_by"]]
     few = [
@@ -86,6 +87,13 @@ def _target_cautions(summary: Summary) -> list[str]:
         each = _listed(missed, f"class {{class}} ({{{metric}:.4f}})")
         found.append(f"The held-out {metric} is clearly below the target for {each}.")
     return found
+
+
+def _per_class(summary: Summary) -> list[dict[str, Any]]:
+    """Each threshold's entry. Without the class list, only ImageNet's words are known."""
+    entries = summary["operating_point"]["per_class"]
+    words = words_for(summary.get("class_names") or [entry["class"] for entry in entries])
+    return [entry | {"class": words(entry["class"])} for entry in entries]
 
 
 def _listed(entries: list[dict[str, Any]], form: str) -> str:
@@ -131,8 +139,8 @@ def _thresholds(summary: Summary, *, brief: bool = False) -> Table | None:
     if not (point := summary.get("operating_point")):
         return None
     rows, is_single = [], len(point["per_class"]) == 1
-    for entry in point["per_class"]:
-        name = str(entry["class"])
+    for entry in _per_class(summary):
+        name = entry["class"]
         policies = {name: entry}
         if _has_tta(summary) and (is_single or not brief):
             policies[f"{name}, no TTA"] = entry["without_tta"]

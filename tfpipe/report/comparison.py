@@ -23,26 +23,33 @@ def show(results: Results, *, only_verdict: bool = False) -> None:
     summary = results.summary
     if summary["markdown"]:
         return print(summary["markdown"], end="")
+    words = _known_words(summary)
     if not only_verdict:
         say(title(summary))
-        for table in tables(summary, _MOST_ROWS):
+        for table in tables(summary, _MOST_ROWS, words):
             show_table(table)
-    for sentence in [*summary["notes"], *opening(summary), *gate(summary)]:
+    for sentence in [*summary["notes"], *opening(summary), *gate(summary, words)]:
         say(sentence)
     say(f"The report is in {results.output_dir}")
 
 
 def as_markdown(summary: Summary) -> str:
-    verdict, *failures = gate(summary) or [""]
+    words = _known_words(summary)
+    verdict, *failures = gate(summary, words) or [""]
     parts = [
         f"### tfpipe: {markdown.escaped(title(summary))}",
         verdict and f"**{markdown.escaped(verdict)}**",
         "\n".join(f"- {markdown.escaped(text)}" for text in failures),
         markdown.escaped(" ".join(opening(summary))),
         *(f"> {markdown.escaped(text)}" for text in summary["notes"]),
-        *map(markdown.table, tables(summary, _MOST_ROWS)),
+        *map(markdown.table, tables(summary, _MOST_ROWS, words)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _known_words(summary: Summary) -> Words:
+    """A comparison's results have no class list, so only ImageNet's words are known."""
+    return words_for([entry["class"] for entry in summary["per_class"]])
 
 
 def title(summary: Summary) -> str:
@@ -78,7 +85,7 @@ def opening(summary: Summary) -> list[str]:
     return [*found, f"{counts}.", *units.sentences(summary)]
 
 
-def gate(summary: Summary) -> list[str]:
+def gate(summary: Summary, words: Words) -> list[str]:
     """The outcome, and then the reasons for a failure."""
     if not (found := summary["gate"]):
         return []
@@ -88,21 +95,18 @@ def gate(summary: Summary) -> list[str]:
     more = len(found["failures"]) - _MOST_ROWS
     return [
         f"The gate {'passed' if found['passed'] else 'failed'}: {rule}.",
-        *found["failures"][:_MOST_ROWS],
+        *map(words, found["failures"][:_MOST_ROWS]),
         *[f"{more:,} more are in results.json."] * (more > 0),
     ]
 
 
-def tables(summary: Summary, most: int, words: Words | None = None) -> list[Table]:
-    """A comparison's results have no class list, so without `words` only ImageNet's are known."""
-    words = words or words_for([entry["class"] for entry in summary["per_class"]])
-    classes = [entry | {"class": words(entry["class"])} for entry in summary["per_class"]]
+def tables(summary: Summary, most: int, words: Words) -> list[Table]:
     metrics = [[name, *_figures(entry)] for name, entry in summary["metrics"].items()]
     settings = [list(entry.values()) for entry in summary["settings"]]
-    moved = functools.partial(_moved, most=most, counted=units.counted(summary))
+    moved = functools.partial(_moved, most=most, counted=units.counted(summary), words=words)
     found = [
         Table(["metric", *_FIGURES], metrics, "Metrics"),
-        moved("class", "class", summary["class_metric"], classes),
+        moved("class", "class", summary["class_metric"], summary["per_class"]),
         *(moved(n, "value", summary["metric"], own) for n, own in summary["groups"].items()),
         Table(["setting", "baseline", "candidate"], settings, "Settings that differ"),
     ]
@@ -110,7 +114,13 @@ def tables(summary: Summary, most: int, words: Words | None = None) -> list[Tabl
 
 
 def _moved(
-    name: str, key: str, metric: str, entries: Sequence[Summary], most: int, counted: str
+    name: str,
+    key: str,
+    metric: str,
+    entries: Sequence[Summary],
+    most: int,
+    counted: str,
+    words: Words,
 ) -> Table:
     """`entries` have the worst first, so the two ends moved most."""
     moved = [entry for entry in entries if entry["difference"]]
@@ -118,7 +128,7 @@ def _moved(
     if len(moved) > most:
         moved = [*moved[: most // 2], *moved[-(most // 2) :]]
         title += f" ({most // 2} from each end)"
-    rows = [[entry[key], f"{entry['examples']:,}", *_figures(entry)] for entry in moved]
+    rows = [[words(entry[key]), f"{entry['examples']:,}", *_figures(entry)] for entry in moved]
     return Table([name, counted, *_FIGURES], rows, title)
 
 

@@ -35,9 +35,9 @@ def page(
     summary: dict[str, Any], changes: Rows, runs: Sequence[SavedRun], places: np.ndarray
 ) -> str:
     """`changes` has the columns of `changes.csv`, and `places` those images' rows in the runs."""
-    verdict, *failures = comparison.gate(summary) or [""]
     sides = [(side, summary[side]["run"]) for side in ("baseline", "candidate")]
     words = words_for([name for run in runs for name in run.task.class_names or ()])
+    verdict, *failures = comparison.gate(summary, words) or [""]
     return render_page(
         comparison.title(summary),
         list(filter(None, [verdict, *comparison.opening(summary)])),

@@ -1,5 +1,6 @@
 """Draws the figures that a task asks for."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -28,7 +29,8 @@ def answers(task: Task, rows: Rows) -> Section:
 def draw(figure: Figure, words: Words = str) -> Block | None:
     match figure:
         case Curves(title, series, x_label, y_label):
-            return line_chart(title, series, x_label=x_label, y_label=y_label)
+            named = [dataclasses.replace(one, name=words(one.name)) for one in series]
+            return line_chart(words(title), named, x_label=x_label, y_label=y_label)
         case Histogram(title, values):
             return _histogram(title, values)
         case Counts(title, names, counts):

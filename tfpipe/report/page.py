@@ -83,9 +83,14 @@ class Section:
     blocks: Sequence[Block | None]
 
 
+def as_image(pixels: np.ndarray) -> Image.Image:
+    """From uint8 [height, width, channels]: the first three bands, or else the first."""
+    return Image.fromarray(pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0])
+
+
 def thumbnail(pixels: np.ndarray) -> str:
-    """From uint8 [height, width, channels]. Small images stay exact, and the rest become JPEGs."""
-    image = Image.fromarray(pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0])
+    """Small images stay exact, and the rest become JPEGs."""
+    image = as_image(pixels)
     form = "png" if max(image.size) <= 64 else "jpeg"
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     content = io.BytesIO()

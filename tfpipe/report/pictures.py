@@ -22,7 +22,7 @@ from tfpipe.data.source import Source
 from tfpipe.engine.prepared_model import input_for
 from tfpipe.engine.viewer import Viewer, by_size
 from tfpipe.models.preprocessing import normalization
-from tfpipe.report.page import THUMBNAIL_SIDE, Gallery, Picture, thumbnail
+from tfpipe.report.page import THUMBNAIL_SIDE, Gallery, Picture, as_image, thumbnail
 from tfpipe.tasks.figures import Marks
 from tfpipe.views.draws import Draws
 from tfpipe.views.pixel_scale import for_screen
@@ -135,8 +135,7 @@ def overlay(pixels: np.ndarray, classes: np.ndarray) -> str:
 
 def marked(pixels: np.ndarray, marks: Marks, side: int) -> np.ndarray:
     """RGB with a longer side of `side`: a green ring for a label, and a pink dot for an answer."""
-    shown = for_screen(pixels, like=pixels)
-    image = Image.fromarray(shown[..., :3] if shown.shape[-1] >= 3 else shown[..., 0])
+    image = as_image(for_screen(pixels, like=pixels))
     size = np.maximum(np.array(image.size) * side // max(image.size), 1)
     # Pillow draws no smooth edges, so the picture is drawn large.
     large = image.convert("RGB").resize((4 * size).tolist())

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe.data.class_words import words_for
 from tfpipe.report.charts import Plot, bar_chart, line_chart
 from tfpipe.report.page import MOST_ROWS, Section, Table, render_page
 from tfpipe.report.training import run_section, shared_cautions, show_findings
@@ -60,10 +61,12 @@ def tables(summary: Summary) -> list[Table]:
 
 def page(summary: Summary) -> str:
     counts = summary["labels"]["per_class"]
-    names = summary["class_names"] or [str(place) for place in range(len(counts))]
+    names = list(
+        map(words_for(summary["class_names"]), summary["class_names"] or range(len(counts)))
+    )
     largest = np.sort(np.argsort(counts, kind="stable")[::-1][:MOST_ROWS])
     per_class = bar_chart(
-        "Labels of each class",
+        "Labels of each class" + f", for the {MOST_ROWS} with most" * (len(counts) > MOST_ROWS),
         [names[place] for place in largest],
         [counts[place] for place in largest],
         texts=[f"{counts[place]:,}" for place in largest],

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.report import sections, tables, units, verdict
+from tfpipe.report import sections, units, verdict
 from tfpipe.report.charts import Bars, Plot, bar_chart, line_chart
 from tfpipe.report.page import Gallery, Picture, Section, Table, render_page, thumbnail
 from tfpipe.report.progress import say
@@ -126,7 +126,7 @@ def _opening(summary: Summary) -> list[str]:
 
 
 def _cautions(summary: Summary) -> list[str]:
-    found = [*verdict.cautions(summary), *tables.unreadable_models(summary)]
+    found = verdict.cautions(summary)
     if len(summary["models"]) > _MOST_MODELS:
         found.append(f"Only the best {_MOST_MODELS} models are shown. robustness.csv has all.")
     return found

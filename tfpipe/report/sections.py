@@ -101,7 +101,7 @@ def run_facts(summary: dict[str, Any], flags: str) -> Section:
         ("devices", ", ".join(summary["devices"])),
         ("batch size", summary["batch_size"]),
         ("setup", f"{summary['timing']['setup_seconds']:.1f} s"),
-        ("versions", ", ".join(" ".join(entry) for entry in summary["versions"].items())),
+        ("versions", verdict.versions(summary)),
         *(("note", note) for note in summary["notes"][:20]),
     ]
     return Section(

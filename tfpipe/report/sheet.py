@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from tfpipe.report.page import as_image
+
 _ACROSS = 8
 LEAST_SIDE = 160
 _GAP = 10
@@ -42,8 +44,7 @@ def draw_sheet(rows: Sequence[tuple[str, Sequence[Tile]]]) -> bytes:
         for position, tile in enumerate(row):
             x = _GAP + position % across * cell_width
             y = number * row_height + 2 * _LINE + position // across * cell_height
-            pixels = tile.pixels[..., :3] if tile.pixels.shape[-1] >= 3 else tile.pixels[..., 0]
-            sheet.paste(Image.fromarray(pixels.repeat(zoom, 0).repeat(zoom, 1)), (x, y))
+            sheet.paste(as_image(tile.pixels.repeat(zoom, 0).repeat(zoom, 1)), (x, y))
             for line, text in enumerate(caption(tile)):
                 pen.text((x, y + height * zoom + 2 + line * _LINE), text, "black", font)
     content = io.BytesIO()

@@ -46,11 +46,6 @@ def models(summary: dict[str, Any]) -> Table | None:
     return Table(header, rows, "Models, the best first", marked=0)
 
 
-def unreadable_models(summary: dict[str, Any]) -> list[str]:
-    failed = summary.get("unreadable_models", ())
-    return [f"{one['model']} is not scored. {one['reason']}" for one in failed]
-
-
 def classes(summary: dict[str, Any], *, is_brief: bool = False) -> Table | None:
     if not (entries := summary.get("per_class")):
         return None
@@ -70,11 +65,15 @@ def classes(summary: dict[str, Any], *, is_brief: bool = False) -> Table | None:
 
 def groups(summary: dict[str, Any], most: int, *, metrics: int) -> list[Table]:
     """One for each column, with that many metrics. A task's first is its headline."""
-    found = []
+    found, words = [], words_for(summary.get("class_names"))
     for name, entries in (summary.get("groups") or {}).items():
         shown = _telling_metrics(summary)[:metrics]
         rows = [
-            [one["value"], _cell(one["examples"]), *(_cell(one["metrics"][m]) for m in shown)]
+            [
+                words(one["value"]),
+                _cell(one["examples"]),
+                *(_cell(one["metrics"][m]) for m in shown),
+            ]
             for one in entries[:most]
         ]
         share = f"{len(rows)} of {len(entries):,} " if len(rows) < len(entries) else ""

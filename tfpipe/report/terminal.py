@@ -42,9 +42,8 @@ def show(results: Results) -> None:
         for table in [*tables.groups(summary, _MOST_GROUPS, metrics=1), tables.models(summary)]:
             if table:
                 show_table(table)
-    cautions = [*verdict.cautions(summary), *tables.unreadable_models(summary)]
     findings = [*verdict.findings(summary), *units.sentences(summary)]
-    for sentence in [verdict.gain_sentence(summary), *findings, *cautions]:
+    for sentence in [verdict.gain_sentence(summary), *findings, *verdict.cautions(summary)]:
         if sentence:
             say(sentence)
     say(verdict.preprocessing_sentence(summary))

@@ -6,7 +6,7 @@ from typing import Any
 from tfpipe.report import terminal
 from tfpipe.report.page import Facts, Section, Table
 from tfpipe.report.progress import say
-from tfpipe.report.verdict import preprocessing_sentence
+from tfpipe.report.verdict import preprocessing_sentence, versions
 from tfpipe.store.results import Results
 
 
@@ -36,7 +36,7 @@ def run_section(summary: dict[str, Any]) -> Section:
         *((f"--{flag}", f"{count:,} images") for flag, count in summary["examples"].items()),
         ("views", ", ".join(summary["views"])),
         ("time", f"{timing['total_seconds']:.1f} s, with {timing['cpu_seconds']:.1f} s of CPU"),
-        ("versions", ", ".join(" ".join(entry) for entry in summary["versions"].items())),
+        ("versions", versions(summary)),
     ]
     return Section("The run", [Facts(facts), preprocessing_sentence(summary), *summary["notes"]])
 

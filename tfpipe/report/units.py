@@ -30,17 +30,17 @@ def counted(summary: dict[str, Any]) -> str:
 def extent(summary: dict[str, Any]) -> str:
     """For a title."""
     images, units = f"{summary['examples']:,} images", summary.get("units")
-    return f"{images} in {_number_of(units)}" if units else images
+    return f"{images} in {units['count']:,} unit{'s' * (units['count'] > 1)}" if units else images
 
 
 def sentences(summary: dict[str, Any]) -> list[str]:
     if not (units := summary.get("units")):
         return []
-    which = f"the {_number_of(units)} of {units['column']}"
+    found = [f"The column {units['column']} groups the images into units."]
     if units["pooled"]:
-        found = [f"Each of {which} has one answer, and all figures count units."]
+        found.append("Each unit has one answer, and all figures count units.")
     elif summary["metrics"]:
-        found = [f"Intervals and tests take {which} as independent, and not their images."]
+        found.append("Intervals and tests take only the units as independent.")
     else:
         return []
     if of_images := units.get("image_metrics"):
@@ -49,7 +49,3 @@ def sentences(summary: dict[str, Any]) -> list[str]:
     if summary["metrics"] and units["count"] < _FEW:
         found.append("With so few units, an interval is only a rough guide.")
     return [" ".join(found)]
-
-
-def _number_of(units: dict[str, Any]) -> str:
-    return f"{units['count']:,} unit{'s' * (units['count'] > 1)}"

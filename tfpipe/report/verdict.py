@@ -2,6 +2,7 @@
 
 import collections
 import math
+import re
 from typing import Any
 
 from tfpipe.data.class_words import words_for
@@ -43,7 +44,8 @@ def evidence(comparison: dict[str, Any]) -> str:
 def _changed(comparison: dict[str, Any]) -> str:
     if "fixed" not in comparison:
         return ""
-    return f" It fixed {comparison['fixed']:,} answers and broke {comparison['broken']:,}."
+    fixed, broken = comparison["fixed"], comparison["broken"]
+    return f" It fixed {fixed:,} answer{'s' * (fixed != 1)} and broke {broken:,}."
 
 
 def _gain(comparison: dict[str, Any]) -> str:
@@ -72,14 +74,11 @@ def cautions(summary: dict[str, Any]) -> list[str]:
         found.append(
             "The classes seem to be in another order than the model's: that one gets "
             f"{number(better['score'])} right, and this one {number(better['now'])}. "
-            + better["advice"]
+            + _with_glossary(better["advice"], summary.get("class_names"))
         )
     elif "chance" in summary:
         found += filter(None, [_at_chance(summary), _no_better_than_commonest(summary)])
-    if summary["unreadable"]:
-        found.append(
-            f"{summary['unreadable']:,} unreadable image(s) are not scored; see unreadable.csv."
-        )
+    found += unreadable_images(summary["unreadable"]) + unreadable_models(summary)
     if (adaptive := summary.get("adaptive")) and adaptive.get("strictness", True):
         found.append(
             f"Adaptive: of {adaptive['audited']:,} images audited with all views, "
@@ -87,6 +86,23 @@ def cautions(summary: dict[str, Any]) -> list[str]:
             "Probability metrics differ from those of full TTA."
         )
     return found
+
+
+def unreadable_images(count: int) -> list[str]:
+    return [f"{count:,} unreadable image(s) are not scored; see unreadable.csv."] * bool(count)
+
+
+def unreadable_models(summary: dict[str, Any]) -> list[str]:
+    failed = summary.get("unreadable_models", ())
+    return [f"{one['model']} is not scored. {one['reason']}" for one in failed]
+
+
+def _with_glossary(advice: str, class_names: list[str] | None) -> str:
+    """The advice keeps its synsets, since a reader copies them into a file."""
+    words = words_for(class_names)
+    meanings = {name: words(name) for name in re.findall(r"\w+", advice)}
+    glossary = ", ".join(f"{name} is {word}" for name, word in meanings.items() if word != name)
+    return f"{advice} In words, {glossary}." if glossary else advice
 
 
 def _at_chance(summary: dict[str, Any]) -> str | None:
@@ -144,6 +160,10 @@ def preprocessing_sentence(summary: dict[str, Any]) -> str:
     if used["outputs"]:
         steps.append(f"outputs are {used['outputs']}")
     return f"Preprocessing: {'; '.join(steps)}."
+
+
+def versions(summary: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in summary["versions"].items())
 
 
 def speed_sentence(summary: dict[str, Any]) -> str:

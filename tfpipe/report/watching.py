@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.config.flagfile import as_flagfile
-from tfpipe.report import tables, terminal, units
+from tfpipe.report import terminal, units, verdict
 from tfpipe.report.charts import Plot, line_chart
 from tfpipe.report.page import MOST_ROWS, Block, Code, Facts, Section, Table, render_page
 from tfpipe.report.progress import say
@@ -36,7 +36,7 @@ def page(summary: dict[str, Any]) -> str:
     others = (name for name in summary["metrics"] if name != summary["ranked_by"])
     facts = [
         ("views", ", ".join(summary["views"])),
-        ("versions", ", ".join(" ".join(entry) for entry in summary["versions"].items())),
+        ("versions", verdict.versions(summary)),
         *(("note", note) for note in summary["notes"][-20:]),
     ]
     settings: list[Block] = [preprocessing_sentence(summary), Facts(facts)]
@@ -114,9 +114,8 @@ def _findings(summary: dict[str, Any]) -> list[str]:
 
 
 def _cautions(summary: dict[str, Any]) -> list[str]:
-    found = tables.unreadable_models(summary)
-    if images := len(summary["unreadable_images"]):
-        found.append(f"{images:,} unreadable image(s) are not scored; see unreadable.csv.")
+    found = verdict.unreadable_models(summary)
+    found += verdict.unreadable_images(len(summary["unreadable_images"]))
     if not (best := _best(summary))["is_there"]:
         found.append(
             f"The best checkpoint is gone, and best.flags with it: {best['path']} was deleted or "
