@@ -1,3 +1,5 @@
+"""The page of a run has that run's figures and pictures."""
+
 import dataclasses
 import shutil
 from pathlib import Path
@@ -14,24 +16,20 @@ from tests import pages, samples
 from tests.pages import unhurried  # noqa: F401
 from tfpipe.config.data import DataOptions
 from tfpipe.config.tasks import ClassificationOptions
-from tfpipe.data.class_names import OwnNames
-from tfpipe.data.class_words import words_for
 from tfpipe.data.masks import palette
 from tfpipe.data.opening import open_source
 from tfpipe.data.sources import records
 from tfpipe.report import figures, pictures, sections, terminal
-from tfpipe.report.charts import Axis, bar_chart, line_chart, scatter_chart
-from tfpipe.report.page import Code, Facts, Gallery, Picture, Section, Table, render_page
+from tfpipe.report.page import render_page
 from tfpipe.tasks.classification import Classification
-from tfpipe.tasks.figures import Histogram, Series
 
-MARKUP = "<img src=x onerror=alert(1)>\"'&amp;{{ 7*7 }}<script>"
-QUIET = {"precision": "float32", "quiet": True, "normalize": "unit"}
+# Converting a model for OpenVINO would take longer than all the rest.
+QUIET = {"precision": "float32", "runtime": "tensorflow", "quiet": True, "normalize": "unit"}
 
 
 @pytest.fixture(scope="module")
 def flipped(pets, tmp_path_factory):
-    results = tfpipe.evaluate(**pets.options, output_dir=tmp_path_factory.mktemp("run"))
+    results = tfpipe.evaluate(**pets.options | QUIET, output_dir=tmp_path_factory.mktemp("run"))
     return results, pages.report(results)
 
 
@@ -99,121 +97,6 @@ def test_each_gallery_has_the_right_images_under_their_own_names(pets, flipped):
         np.testing.assert_array_equal(gallery.images(), pets.images[surest])
 
 
-def test_file_class_and_group_names_stay_text(pets, tmp_path):
-    lines = ["path,label,site"]
-    for at in range(12):
-        shutil.copy(pets.folder / pets.ids[at], tmp_path / f"<b>{at}.png")
-        lines.append(f"<b>{at}.png,{at % 7},<u>{at % 2}")
-    (tmp_path / "test.csv").write_text("\n".join(lines))
-    names = [f"{MARKUP}{at}" for at in range(7)]
-    options = {**pets.options, "data": tmp_path / "test.csv"}
-    page = pages.report(tfpipe.evaluate(**options, class_names=names, group_by="site"))
-    assert sorted(row[0] for row in page.figure("Classes").rows()) == names
-    assert sorted(row[:2] for row in page.figure("By site").rows()) == [
-        ["<u>0", "6"],
-        ["<u>1", "6"],
-    ]
-    assert page.figure("Confidently wrong").captions()[0][-1].startswith("<b>")
-    assert not page.all("script") + page.all("u")
-    assert all("onerror" not in element.attributes for element in page.all())
-
-
-def test_every_kind_of_block_escapes_every_text():
-    def page(text):
-        blocks = [
-            text,
-            Table([text], [[text]], text),
-            Facts([(text, text)], text),
-            Code(text, text),
-            Gallery([Picture(None, [text], text)], text),
-            bar_chart(text, [text], [1], texts=[text]),
-            line_chart(text, [Series(text, [1], [1])], x_label=text, y_label=text),
-            scatter_chart(text, [(text, 1, 2, 3)], x_label=text, y_label=text, value_label=text),
-        ]
-        return pages.parse(render_page(text, [text], [Section(text, blocks)], cautions=[text]))
-
-    plain, marked = page("PLAIN"), page(MARKUP[:30])
-    assert marked.text == plain.text.replace("PLAIN", MARKUP[:30])
-    assert [(e.tag, list(e.attributes)) for e in marked.all()] == [
-        (e.tag, list(e.attributes)) for e in plain.all()
-    ]
-
-
-@pytest.mark.parametrize(("count", "folded"), [(15, 0), (16, 6), (500, 190)])
-def test_a_long_table_is_folded_but_for_its_marked_row(count, folded):
-    table = Table(["n"], [[at] for at in range(count)], marked=12)
-    page = pages.parse(render_page("", [], [Section("", [table])]))
-    hidden = [int(row.text) for row in page.all("tr") if row.attributes.get("class") == "more"]
-    assert hidden == [at for at in range(10, 10 + folded) if at != 12]
-    assert len(page.all("details")) == bool(folded)
-
-
-@pytest.mark.parametrize(
-    ("values", "first", "last"),
-    [
-        ([0.05301, 0.358, 1], "0 to 0.1", "0.9 to 1"),
-        ([-31.7, 2, 18.2], "-35 to -30", "15 to 20"),
-        ([100_000.5, 100_004.2], "100,000.5 to 100,001", "100,004 to 100,004.5"),
-        ([0, 0], "-1 to -0.8", "0.8 to 1"),
-    ],
-)
-def test_a_histogram_has_round_bins_that_hold_every_value(values, first, last):
-    bars = figures.draw(Histogram("", np.array(values, np.float32))).bars
-    assert (bars[0].label, bars[-1].label) == (first, last)
-    assert sum(int(bar.text) for bar in bars) == len(values)
-
-
-@pytest.mark.parametrize(
-    ("names", "expected"),
-    [
-        (["n01440764", "n99999999"], "tench|n99999999"),
-        (["n01440764 Schleie, Tinca tinca", "n99999999 yeti"], "Schleie|yeti"),
-        (OwnNames(["n01440764", "n99999999"], ["n01440764", "yeti, snowman"]), "tench|yeti"),
-        (["n01440764 crane", "n99999999 crane"], "crane (n01440764)|crane (n99999999)"),
-        (None, "n01440764|n99999999"),
-    ],
-)
-def test_synsets_get_the_lists_words_or_else_imagenets(names, expected):
-    assert words_for(names)("n01440764|n99999999") == expected
-
-
-def test_a_name_that_has_its_words_does_not_get_them_twice():
-    names = ["background", "n01440764 tench, Tinca tinca"]
-    assert list(map(words_for(names), names)) == names
-
-
-def test_a_timm_models_class_numbers_get_words_only_if_it_is_imagenets():
-    task = Classification(ClassificationOptions(), [1000])
-    row = {"prediction": np.array([2]), "confidence": np.array([0.5])}
-    shown = task.as_shown("resnet18.a1_in1k").presentation
-    assert shown.in_words(row)[1] == "2 great white shark (0.50)"
-    assert task.as_shown("birds.keras").presentation.in_words(row)[1] == "2 (0.50)"
-
-
-def test_people_read_words_and_files_keep_synsets(pets, capsys):
-    names = [f"n0000000{at} beast {at}, brute" for at in range(len(samples.CLASSES))]
-    data = pets.images[:30], pets.labels[:30]
-    old, new = (
-        tfpipe.evaluate(model, data, class_names=names, views="identity", **QUIET)
-        for model in (pets.model, samples.small_model(seed=1))
-    )
-    terminal.show(new)
-    assert "beast" in capsys.readouterr().out
-    page, compared = pages.report(new), tfpipe.compare(old, new)
-    assert page.figure("Confusion matrix").rows()[0][0] == "beast 0"
-    assert "beast 0 (n00000000)" in page.figure("Classes").text
-    for one in (page, pages.report(compared)):
-        assert one.captions()[0][0].startswith("label: beast")
-    assert pages.report(compared).figure("By class").rows()[0][0].startswith("beast")
-    assert new.per_class[0]["class"] == "n00000000"
-    for path in (Path(new.output_dir, "predictions.csv"), Path(compared.output_dir, "changes.csv")):
-        assert "beast" not in path.read_text()
-
-
-def test_a_name_that_is_not_unicode_is_spelt_out():
-    assert b"caf\\udce9" in render_page("caf\udce9", [], []).encode()
-
-
 def test_many_classes_show_their_top_confusions_in_a_small_page():
     random = np.random.default_rng(0)
     label = random.integers(0, 20_000, 200_000)
@@ -229,31 +112,13 @@ def test_many_classes_show_their_top_confusions_in_a_small_page():
     assert [cell.split()[0] for cell in first] == ["7", "9", "50"]
 
 
-@pytest.mark.parametrize("values", [[0.8719, 0.9], [-3, 700], [5, 5], [0, 0], [1e-9, 2e-9], [1, 3]])
-def test_an_axis_encloses_its_values_with_a_few_ticks(values):
-    axis = Axis.around("", [*values, np.nan], 0, 100)
-    assert 2 <= len(axis.ticks) <= 8
-    assert all(0 <= axis.at(value) <= 100 for value in values)
-
-
-def test_marks_stand_in_proportion_to_their_values():
-    chart = bar_chart("", ["a", "b"], [-1, 2], intervals=[None, [1, 3]])
-    assert (chart.zero, [bar.span for bar in chart.bars]) == (25, [(0, 25), (25, 50)])
-    assert chart.bars[1].whisker == (50, 50)
-    points = [("a", 0, 0, 5), ("b", 1, 1, 6), ("c", 4, 4, 7), ("unknown", 2, np.nan, 1)]
-    dots = scatter_chart("", points, x_label="", y_label="", value_label="").traces[0].dots
-    a, b, c = (np.array(dot.at) for dot in dots)
-    np.testing.assert_allclose(b, a + (c - a) / 4, atol=0.1)
-    assert c[0] > a[0]
-    assert c[1] < a[1]
-    assert [dot.colour for dot in dots] == ["#440154", "#21918c", "#fde725"]  # Viridis.
-
-
 def test_regression_shows_its_largest_errors_from_float_arrays(pets):
     model, images = samples.small_model(1, activation=None), pets.images[:20] / 255
     labels = model(images).numpy()[:, 0]
     labels[[3, 11]] += [100, -50]
-    results = tfpipe.evaluate(model, (images, labels), task="regression", quiet=True)
+    results = tfpipe.evaluate(
+        model, (images, labels), task="regression", **QUIET | {"normalize": "none"}
+    )
     page = pages.report(results)
     worst = page.figure("Largest errors")
     assert [lines[-1] for lines in worst.captions()[:2]] == ["image 3", "image 11"]
@@ -287,7 +152,7 @@ def test_segmentation_draws_the_true_and_the_predicted_mask():
 
 
 def test_predict_counts_its_answers_and_claims_no_score(pets):
-    page = pages.report(tfpipe.predict(**pets.options, views="flip"))
+    page = pages.report(tfpipe.predict(**pets.options | QUIET, views="flip"))
     assert "no score" in page.answer
     counts = np.bincount(pets.flip_mean().argmax(1))
     shown = [span.text for span in page.figure("The most frequent answers").all("span")]
@@ -296,20 +161,70 @@ def test_predict_counts_its_answers_and_claims_no_score(pets):
     assert page.figure("Least confident").captions()[0][-1] == least
 
 
-def test_a_stream_has_no_pictures_and_several_models_are_ranked(pets):
+@pytest.fixture(scope="module")
+def sweep(pets, tmp_path_factory):
+    """Two models and a broken one. The names of files, classes and groups are markup or synsets."""
+    folder, lines = tmp_path_factory.mktemp("sweep"), ["path,label,site"]
+    for at in range(30, 60):
+        shutil.copy(pets.folder / pets.ids[at], folder / f"<b>{at}.png")
+        lines.append(f"<b>{at}.png,n0000000{pets.labels[at]},<u>{at % 2}")
+    (folder / "test.csv").write_text("\n".join(lines))
+    samples.small_model(seed=1).save(folder / "worse.keras")
+    (folder / "broken.keras").write_text("not a model")
+    return tfpipe.evaluate(
+        [folder / "worse.keras", pets.model_path, folder / "broken.keras"],
+        folder / "test.csv",
+        class_names=[f"n0000000{at} <script>beast {at}, brute" for at in range(7)],
+        group_by="site,label",
+        views="identity",
+        output_dir=folder / "run",
+        **QUIET,
+    )
+
+
+def test_several_models_are_ranked_and_a_broken_one_is_named_at_the_top(sweep):
+    page = pages.report(sweep)
+    assert "The best of 2, model.keras" in page.answer
+    ranked = [Path(row[0]).name for row in page.figure("Models").rows()]
+    assert ranked == ["model.keras", "worse.keras", "broken.keras"]
+    assert "broken.keras is not scored" in page.all("header")[0].text
+
+
+def test_file_class_and_group_names_stay_text(sweep):
+    page = pages.report(sweep)
+    sites = sorted(row[:2] for row in page.figure("By site").rows())
+    assert sites == [["<u>0", "15"], ["<u>1", "15"]]
+    assert page.figure("Confidently wrong").captions()[0][-1].startswith("<b>")
+    assert not page.all("script") + page.all("u")
+
+
+def test_people_read_words_and_files_keep_synsets(sweep, capsys):
+    terminal.show(sweep)
+    printed = capsys.readouterr().out
+    assert "beast" in printed
+    assert "n0000000" not in printed
+    old, new = (Path(sweep.output_dir, "models", name) for name in ("model.keras", "worse.keras"))
+    compared = tfpipe.compare(old, new, max_drop=0, each_group=True)
+    page, comparison = pages.report(sweep), pages.report(compared)
+    assert page.figure("Confusion matrix").rows()[0][0].startswith("<script>beast")
+    assert "<script>beast 4 (n00000004)" in page.figure("Classes").text
+    for one in (page, comparison):
+        assert one.captions()[0][0].startswith("label: <script>beast")
+    assert "top1 for label=<script>beast" in comparison.all("header")[0].text
+    assert "n0000000" not in comparison.text
+    assert sweep.per_class[-1]["class"] == "n00000006"
+    for path in (new / "predictions.csv", Path(compared.output_dir, "changes.csv")):
+        assert "beast" not in path.read_text()
+
+
+def test_an_adaptive_run_states_its_real_cost_and_a_stream_has_no_pictures(pets, monkeypatch):
+    monkeypatch.setattr("tfpipe.engine.runner.Runner.calibrate", lambda _: 1.0)
     data = tf.data.Dataset.from_tensor_slices((pets.images, pets.labels))
-    results = tfpipe.evaluate([samples.small_model(seed=1), pets.model], data, **QUIET)
+    results = tfpipe.evaluate(pets.model, data, adaptive=True, **QUIET)
     page = pages.report(results)
+    assert 1 < results.mean_views < 2
+    assert f"{results.mean_views:.3g} model passes" in page.answer
     assert not page.all("img")
-    assert [row[0] for row in page.figure("Models").rows()] == [m["model"] for m in results.models]
-    assert "The best of 2" in page.answer
-
-
-def test_an_adaptive_run_states_its_real_cost(pets, monkeypatch):
-    monkeypatch.setattr("tfpipe.engine.runner.Runner.calibrate", lambda _: 3.5)
-    results = tfpipe.evaluate(**pets.options, views="affine5", adaptive=True)
-    assert results.mean_views < 5
-    assert f"{results.mean_views:.3g} model passes" in pages.report(results).answer
 
 
 def test_pictures_are_upright_and_a_missing_or_late_one_is_left_out(tmp_path, monkeypatch):

@@ -48,5 +48,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'tfpipe' has no attribute {name!r}")
-    module = name.lower().removeprefix("evaluation")
+    module = name.lower().removeprefix("evaluation")  # EvaluationCallback is in callback.py.
     return getattr(importlib.import_module(f"tfpipe.commands.{module}"), name)
