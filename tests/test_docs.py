@@ -156,9 +156,12 @@ def test_the_python_examples_give_the_right_values(page, pets, monkeypatch):
     model = small_model()
     model.compile("sgd", "sparse_categorical_crossentropy")
     printed, runs, evaluate = [], [], tfpipe.evaluate
-    monkeypatch.setattr(
-        tfpipe, "evaluate", lambda *a, **k: runs.append(evaluate(*a, **k)) or runs[-1]
-    )
+
+    def recording(*arguments, **keywords):
+        runs.append(evaluate(*arguments, **keywords))
+        return runs[-1]
+
+    monkeypatch.setattr(tfpipe, "evaluate", recording)
     names = {"model": model, "images": pets.images / 255, "labels": pets.labels}
     names |= {"print": lambda *values: printed.append(values), "printed": printed, "runs": runs}
     for code in python_examples(page):
@@ -231,9 +234,7 @@ def test_following_a_training_leads_from_its_checkpoint_to_the_gate(monkeypatch)
     monkeypatch.setattr(keras.Model, "fit", lambda *a, **k: train(*a, **k | {"epochs": 1}))
     runpy.run_module("examples.fashion_training")
     for line in command_lines(ROOT / "docs/following.md"):
-        # Converting and calibrating would be most of the time. The flagfiles pass these on.
-        quick = ["--runtime=tensorflow", "--precision=float32", "--idle_seconds=0"]
-        assert execute(line + quick * (line[0] == "watch")) == 0
+        assert execute(line + ["--idle_seconds=0"] * (line[0] == "watch")) == 0
     model = keras.saving.load_model(folder / "checkpoints/epoch-1.keras")
     test = images[5:, ..., None] / 255
     merged = np.mean([keras.ops.softmax(model(view)) for view in (test, test[:, :, ::-1])], 0)

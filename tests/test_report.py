@@ -23,13 +23,12 @@ from tfpipe.report import figures, pictures, sections, terminal
 from tfpipe.report.page import render_page
 from tfpipe.tasks.classification import Classification
 
-# Converting a model for OpenVINO would take longer than all the rest.
-QUIET = {"precision": "float32", "runtime": "tensorflow", "quiet": True, "normalize": "unit"}
+QUIET = {"precision": "float32", "quiet": True, "normalize": "unit"}
 
 
 @pytest.fixture(scope="module")
 def flipped(pets, tmp_path_factory):
-    results = tfpipe.evaluate(**pets.options | QUIET, output_dir=tmp_path_factory.mktemp("run"))
+    results = tfpipe.evaluate(**pets.options, output_dir=tmp_path_factory.mktemp("run"))
     return results, pages.report(results)
 
 
@@ -116,9 +115,7 @@ def test_regression_shows_its_largest_errors_from_float_arrays(pets):
     model, images = samples.small_model(1, activation=None), pets.images[:20] / 255
     labels = model(images).numpy()[:, 0]
     labels[[3, 11]] += [100, -50]
-    results = tfpipe.evaluate(
-        model, (images, labels), task="regression", **QUIET | {"normalize": "none"}
-    )
+    results = tfpipe.evaluate(model, (images, labels), task="regression", quiet=True)
     page = pages.report(results)
     worst = page.figure("Largest errors")
     assert [lines[-1] for lines in worst.captions()[:2]] == ["image 3", "image 11"]
@@ -152,7 +149,7 @@ def test_segmentation_draws_the_true_and_the_predicted_mask():
 
 
 def test_predict_counts_its_answers_and_claims_no_score(pets):
-    page = pages.report(tfpipe.predict(**pets.options | QUIET, views="flip"))
+    page = pages.report(tfpipe.predict(**pets.options, views="flip"))
     assert "no score" in page.answer
     counts = np.bincount(pets.flip_mean().argmax(1))
     shown = [span.text for span in page.figure("The most frequent answers").all("span")]
