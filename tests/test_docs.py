@@ -7,6 +7,7 @@ import re
 import runpy
 import shlex
 import shutil
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -247,6 +248,7 @@ def test_following_a_training_leads_from_its_checkpoint_to_the_gate(monkeypatch)
 @each_of(MANUAL)
 def test_the_command_lines_parse(page, monkeypatch):
     monkeypatch.chdir(ROOT)
+    monkeypatch.setattr("tfpipe.cli.process.start_tensorflow", lambda **_: None)
     for name, *arguments in command_lines(page):
         # The reader's own flagfile, or one that an earlier command writes, does not exist here.
         known = [
@@ -254,10 +256,11 @@ def test_the_command_lines_parse(page, monkeypatch):
             for word in arguments
             if not re.fullmatch(r"--flagfile=(?!examples/|eval\.flags).*", word)
         ]
-        keywords = flags.parse(known, COMMANDS[name].options)
-        if known == arguments:
-            lacking = [one for one in COMMANDS[name].required if not keywords.keys() & one.split()]
-            assert lacking == [], arguments
+        flags.parse(known, COMMANDS[name].options)
+        if known == arguments:  # Then no flag may be missing either.
+            monkeypatch.setattr(tfpipe, name.replace("-", "_"), lambda **_: sys.exit("reached"))
+            with pytest.raises(SystemExit, match="reached"):
+                execute([name, *arguments])
 
 
 def anchors(page):
