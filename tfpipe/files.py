@@ -8,42 +8,19 @@ import glob as local_glob
 import io
 import json
 import os
-import re
-import shutil
 import tempfile
 import uuid
-import zlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
+from tfpipe import remote
 from tfpipe.errors import InputError, check_utf8
 
-# To a remote file system, where each is mostly a wait.
-REQUESTS_IN_FLIGHT = 64
-_FILE_NAME = re.compile(r"\.(jpe?g|png|webp|bmp|tiff?|gif|avif|json|npz|csv|txt|tfrecord)$", re.I)
+REQUESTS_IN_FLIGHT = remote.REQUESTS_IN_FLIGHT
 
 
 def is_remote(path: str) -> bool:
     return "://" in path
-
-
-def _gfile() -> Any:
-    import tensorflow as tf
-
-    return tf.io.gfile
-
-
-@contextlib.contextmanager
-def _as_os_errors() -> Iterator[None]:
-    import tensorflow as tf
-
-    try:
-        yield
-    except tf.errors.NotFoundError as error:
-        raise FileNotFoundError(error.message) from error
-    except tf.errors.OpError as error:
-        raise OSError(error.message) from error
 
 
 def absolute(path: str) -> str:
@@ -55,14 +32,11 @@ def join(folder: str, path: str) -> str:
 
 
 def exists(path: str) -> bool:
-    if not is_remote(path):
-        return os.path.exists(path)
-    with _as_os_errors():
-        return bool(_gfile().exists(path))
+    return remote.exists(path) if is_remote(path) else os.path.exists(path)
 
 
 def is_folder(path: str) -> bool:
-    return bool(_gfile().isdir(path)) if is_remote(path) else os.path.isdir(path)
+    return remote.is_folder(path) if is_remote(path) else os.path.isdir(path)
 
 
 def glob(pattern: str) -> list[str]:
@@ -70,8 +44,7 @@ def glob(pattern: str) -> list[str]:
     if exists(pattern):
         return [pattern]
     if is_remote(pattern):
-        with _as_os_errors():
-            return sorted(_gfile().glob(pattern))
+        return remote.glob(pattern)
     folder = os.path.dirname(pattern)
     while folder != os.path.dirname(folder) and not os.path.isdir(folder):
         folder = os.path.dirname(folder)
@@ -82,7 +55,7 @@ def entries(folder: str) -> list[tuple[str, bool]]:
     """Each name in the folder, sorted, and whether it is a folder. Empty if it is missing."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         if is_remote(folder):
-            return _remote_entries(folder)
+            return remote.entries(folder)
         with os.scandir(folder) as found:
             return sorted(
                 (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())
@@ -91,39 +64,15 @@ def entries(folder: str) -> list[tuple[str, bool]]:
     return []
 
 
-def _remote_entries(folder: str) -> list[tuple[str, bool]]:
-    """Google Cloud Storage ends a folder's name with a slash. Elsewhere, one may have to ask."""
-    with _as_os_errors():
-        listed = [name for name in _gfile().listdir(folder) if name.strip("/")]
-    kinds = {name.strip("/"): name.endswith("/") for name in sorted(listed)}
-    if not (folder.startswith("gs://") or any(kinds.values())):
-        with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
-            # Beside a folder, a name like a file's may be one too.
-            for like_a_file in (False, True):
-                names = [name for name in kinds if bool(_FILE_NAME.search(name)) == like_a_file]
-                kinds |= zip(
-                    names, pool.map(is_folder, (join(folder, n) for n in names)), strict=True
-                )
-                if not any(kinds.values()):
-                    break
-    return sorted(kinds.items())
-
-
 def size(path: str) -> int:
-    if not is_remote(path):
-        return os.path.getsize(path)
-    with _as_os_errors():
-        return int(_gfile().stat(path).length)
+    return remote.size(path) if is_remote(path) else os.path.getsize(path)
 
 
 def version(path: str) -> tuple[int, ...]:
     """Numbers that change whenever the file does; none if it is missing."""
     try:
         if is_remote(path):
-            with _as_os_errors():
-                remote = _gfile().stat(path)
-            # Some keep no times, so only the content tells.
-            return remote.length, remote.mtime_nsec, remote.mtime_nsec or zlib.crc32(read(path))
+            return remote.version(path)
         local = os.stat(path)
     except (OSError, ValueError):
         return ()
@@ -144,19 +93,15 @@ def identity(path: str) -> Any:
 
 
 def read(path: str) -> bytes:
-    if not is_remote(path):
-        with open(path, "rb") as local:
-            return local.read()
-    with _as_os_errors(), _gfile().GFile(path, "rb") as remote:
-        return bytes(remote.read())
+    if is_remote(path):
+        return remote.read(path)
+    with open(path, "rb") as local:
+        return local.read()
 
 
 def chunks(path: str) -> Iterator[bytes]:
     """For a file that may not fit in memory."""
-    with contextlib.ExitStack() as stack:
-        if is_remote(path):
-            stack.enter_context(_as_os_errors())
-        file = stack.enter_context((_gfile().GFile if is_remote(path) else open)(path, "rb"))
+    with reading_in_parts(path) as file:
         while chunk := file.read(2**24):
             yield chunk
 
@@ -167,34 +112,7 @@ def reading(path: str) -> IO[bytes]:
 
 def reading_in_parts(path: str) -> IO[bytes]:
     """For a file that may not fit in memory, and is read here and there."""
-    return io.BufferedReader(_RemoteFile(path), 2**20) if is_remote(path) else open(path, "rb")
-
-
-class _RemoteFile(io.RawIOBase):
-    def __init__(self, path: str) -> None:
-        self._file, self._size, self._position = _gfile().GFile(path, "rb"), size(path), 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (position := (0, self._position, self._size)[whence] + offset) < 0:
-            raise OSError("A place before the file's start")
-        self._position = position
-        return position
-
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
-            return 0
-        with _as_os_errors():
-            self._file.seek(self._position)
-            content = self._file.read(len(buffer))
-        buffer[: len(content)] = content
-        self._position += len(content)
-        return len(content)
+    return io.BufferedReader(remote.Reader(path), 2**20) if is_remote(path) else open(path, "rb")
 
 
 @contextlib.contextmanager
@@ -217,19 +135,9 @@ def as_local(path: str) -> Iterator[str]:
         yield path
         return
     with tempfile.TemporaryDirectory() as folder:
-        _download(
-            path, copy := os.path.join(folder, os.path.basename(path.rstrip("/"))), is_folder(path)
-        )
+        copy = os.path.join(folder, os.path.basename(path.rstrip("/")))
+        remote.download(path, copy, is_folder(path))
         yield copy
-
-
-def _download(path: str, local: str, is_a_folder: bool) -> None:
-    if not is_a_folder:
-        with _as_os_errors():
-            return _gfile().copy(path, local)
-    os.mkdir(local)
-    for name, is_inner in entries(path):
-        _download(join(path, name), os.path.join(local, name), is_inner)
 
 
 @contextlib.contextmanager
@@ -259,7 +167,7 @@ def writing(path: str) -> Iterator[IO[bytes]]:
         with tempfile.NamedTemporaryFile() as whole:
             yield whole
             whole.flush()
-            _upload(whole.name, path)
+            remote.upload(whole.name, path)
         return
     os.makedirs(folder or ".", exist_ok=True)
     draft = os.path.join(folder, f".{name[:100]}.{uuid.uuid4().hex}.draft")
@@ -272,17 +180,6 @@ def writing(path: str) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(draft)
-
-
-def _upload(local: str, path: str) -> None:
-    """An object store needs no folders, and refuses them to a role that only has objects."""
-    try:
-        with _as_os_errors():
-            _gfile().copy(local, path, overwrite=True)
-    except FileNotFoundError:
-        with _as_os_errors():
-            _gfile().makedirs(os.path.dirname(path))
-            _gfile().copy(local, path, overwrite=True)
 
 
 def write(path: str, content: bytes | str) -> None:
@@ -305,27 +202,24 @@ def copy(path: str, target: str) -> None:
         with contextlib.suppress(OSError):
             return os.link(path, target)
     with writing(target) as file:
-        for chunk in chunks(path):
-            file.write(chunk)
+        file.writelines(chunks(path))
 
 
 def move(local: str, path: str) -> None:
     """Puts a whole local file in its place."""
     if is_remote(path):
-        return _upload(local, path)
+        return remote.upload(local, path)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with contextlib.suppress(OSError):  # As from another file system.
         return os.replace(local, path)
-    with open(local, "rb") as source, writing(path) as target:
-        shutil.copyfileobj(source, target, 2**24)
+    with writing(path) as file:
+        file.writelines(chunks(local))
 
 
 def remove(path: str, *, up_to: str) -> None:
     """Removes one file, if it is there, and the folders below `up_to` that this leaves empty."""
     if is_remote(path):
-        with contextlib.suppress(FileNotFoundError), _as_os_errors():
-            _gfile().remove(path)
-        return
+        return remote.remove(path)
     with contextlib.suppress(FileNotFoundError):
         os.remove(path)
     with contextlib.suppress(OSError):
