@@ -1,21 +1,18 @@
 """The one way in which a command writes, replaces and removes files.
 
-Before files get their names, a hidden record of their sizes and digests is written beside them. A
-file is tfpipe's only while it matches a record, so one that a user has edited is the user's.
-Records are immutable, which lets several jobs share a folder with no lock.
+Before files get their names, a record of them is written. A file is tfpipe's only while it matches
+a record, so one that a user has edited is the user's.
 """
 
 import contextlib
 import functools
 import hashlib
 import os
-import re
 import shutil
 import sys
 import tempfile
 import time
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,13 +20,16 @@ from typing import Any
 
 from tfpipe import files
 from tfpipe.errors import InputError, brief
-from tfpipe.store import version1
+from tfpipe.store.records import (
+    Content,
+    content_of,
+    hidden_names,
+    new_hidden_name,
+    read_records,
+    write_record,
+)
 
-FORMAT_VERSION = 1
 _SET_ASIDE = ".tfpipe-replaced"
-_RECORD = re.compile(r"\.tfpipe-(\w+)-[0-9a-f]{32}\.(json|draft)")
-
-Content = tuple[int, str]  # A file's size and SHA-256.
 
 
 class OutputFolder:
@@ -81,7 +81,7 @@ class OutputFolder:
             place = self.path
             if files.is_remote(place):
                 place = stack.enter_context(tempfile.TemporaryDirectory())
-            stage = Path(place, self._new_name("draft"))
+            stage = Path(place, new_hidden_name(self._kind, "draft"))
             stack.callback(shutil.rmtree, stage, ignore_errors=True)
             try:
                 stage.mkdir(parents=True)
@@ -109,7 +109,7 @@ class OutputFolder:
                 files.remove(self.file(name), up_to=self.path)
         if len(records) > 1 or records != self._own_records:
             current = kept | self._written
-            self._own_records = [self._save_record(current)] if current else []
+            self._own_records = [write_record(self.path, self._kind, current)] if current else []
             for name in records:
                 with contextlib.suppress(PermissionError):  # Another user's, in a shared folder.
                     files.remove(self.file(name), up_to=self.path)
@@ -128,7 +128,7 @@ class OutputFolder:
 
     def remove_drafts(self, older_than: float = 0) -> None:
         """Those of a process that was killed while it wrote. Others may be writing young ones."""
-        for path in map(self.file, _hidden(self.path, "draft", self._kind)):
+        for path in map(self.file, hidden_names(self.path, "draft", self._kind)):
             if not older_than or time.time() - os.path.getmtime(path) > older_than:
                 shutil.rmtree(path, ignore_errors=True)
 
@@ -139,7 +139,7 @@ class OutputFolder:
             written = self._to_write(dict(zip(names, contents, strict=True)))
         if not self._own_records:
             self._inherit()
-        self._own_records.append(self._save_record(written))
+        self._own_records.append(write_record(self.path, self._kind, written))
         self._written |= written
 
         def move(name: str) -> None:
@@ -159,7 +159,7 @@ class OutputFolder:
         """
         names = [name for name, versions in self._recorded()[0].items() if None in versions]
         if not (
-            contents := {name: found for name in names if (found := _content(self.file(name)))}
+            contents := {name: found for name in names if (found := content_of(self.file(name)))}
         ):
             return
         if self._kind != "pack":
@@ -167,7 +167,7 @@ class OutputFolder:
             for name in contents:
                 files.copy(self.file(name), files.join(aside, name))
             self.note(f"The earlier files are kept in {aside}. Delete it if you edited none.")
-        self._save_record(contents)
+        write_record(self.path, self._kind, contents)
 
     def _to_write(self, contents: Mapping[str, Any]) -> dict[str, Content]:
         """Leaves out a user's file that has this content already, and refuses any other."""
@@ -184,7 +184,7 @@ class OutputFolder:
             )
             if is_ours and not self._is_input(name):
                 continue
-            if not content or _content(path, {content[0]}) != content:
+            if not content or content_of(path, {content[0]}) != content:
                 raise InputError(f"{path} would be replaced, but {self._why(name, self._known)}")
             if not is_ours:
                 del wanted[name]
@@ -213,8 +213,8 @@ class OutputFolder:
         if not versions or os.path.islink(path):
             return None
         if None in versions:
-            return _content(path)
-        content = _content(path, {size for size, _ in versions})
+            return content_of(path)
+        content = content_of(path, {size for size, _ in versions})
         return content if content in versions else None
 
     def _is_input(self, name: str) -> bool:
@@ -227,47 +227,8 @@ class OutputFolder:
         return ours.intersection(map(files.identity, self._list_inputs())) - {None}
 
     def _recorded(self) -> tuple[dict[str, set[Any]], list[str]]:
-        self._known, records = _read_records(self.path, self._kind)
+        self._known, records = read_records(self.path, self._kind)
         return self._known, records
-
-    def _save_record(self, contents: Mapping[str, Content]) -> str:
-        name = self._new_name("json")
-        files.write_json(self.file(name), {"format_version": FORMAT_VERSION, "files": contents})
-        return name
-
-    def _new_name(self, ending: str) -> str:
-        return f".tfpipe-{self._kind}-{uuid.uuid4().hex}.{ending}"
-
-
-def recorded_files(folder: str) -> set[str]:
-    """Of any kind. They are told by their sizes alone, which is too little to remove one."""
-    recorded, records = _read_records(folder, None)
-    return set(records) | {
-        name
-        for name, versions in recorded.items()
-        for version in versions
-        if version is None or files.version(files.join(folder, name))[:1] == version[:1]
-    }
-
-
-def _read_records(folder: str, kind: str | None) -> tuple[dict[str, set[Any]], list[str]]:
-    """The contents that each file was written with, and the records. Version 1 kept no content."""
-    recorded: dict[str, set[Any]] = defaultdict(set)
-    records = _hidden(folder, "json", kind)
-    for record in (files.read_json(files.join(folder, name)) for name in records):
-        with contextlib.suppress(TypeError, KeyError, AttributeError, ValueError):  # Damaged.
-            if record["format_version"] <= FORMAT_VERSION:
-                for name, (size, digest) in record["files"].items():
-                    recorded[name].add((size, digest))
-    for name in version1.written_files(folder, kind):
-        recorded.setdefault(name, {None})
-    is_inside = re.compile(r"(?!/|(.*/)?\.\.(/|$))", re.DOTALL).match
-    return {name: recorded[name] for name in recorded if is_inside(name)}, records
-
-
-def _hidden(folder: str, ending: str, kind: str | None) -> list[str]:
-    found = (_RECORD.fullmatch(name) for name, _ in files.entries(folder))
-    return [one[0] for one in found if one and one[2] == ending and kind in (None, one[1])]
 
 
 def _write_errors() -> tuple[type[Exception], ...]:
@@ -278,20 +239,6 @@ def _write_errors() -> tuple[type[Exception], ...]:
 
 def _is_there(path: str) -> bool:
     return os.path.islink(path) or files.exists(path)
-
-
-def _content(path: str, sizes: Collection[int] | None = None) -> Content | None:
-    """None if it is no plain file, or has none of the sizes."""
-    if not (files.is_remote(path) or os.path.isfile(path)) or files.is_folder(path):
-        return None
-    with contextlib.suppress(FileNotFoundError):
-        size = files.size(path)
-        if sizes is None or size in sizes:
-            digest = hashlib.sha256()
-            for chunk in files.chunks(path):
-                digest.update(chunk)
-            return size, digest.hexdigest()
-    return None
 
 
 def _synced(path: Path) -> Content:

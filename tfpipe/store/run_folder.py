@@ -13,50 +13,26 @@ from tfpipe import files
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.config.flagfile import as_flagfile
 from tfpipe.errors import InputError, brief
-from tfpipe.store import version1
+from tfpipe.store.claim import CLAIM, Claim, progress_files, read_claim, write_claim
 from tfpipe.store.fingerprint import Fingerprint, digest_of
-from tfpipe.store.output_folder import OutputFolder, recorded_files
+from tfpipe.store.output_folder import OutputFolder
+from tfpipe.store.records import recorded_files
 from tfpipe.store.results import RESULTS
 from tfpipe.store.thumbnails import has_thumbnails, page_bytes
-from tfpipe.views.custom import UNCHECKED
 
 REPORT = "report.html"
 # Hours of training are not given up for another run's results. Only a new one replaces it.
 TRAINED_MODEL = "models/best.keras"
 
-_CLAIM = "run.json"
 _FLAGS = "run.flags"
 _PATH_OPTIONS = ("model", "weights", "data", "image_dir", "mask_dir", "class_names")
 _MOST_CHECKED = 100  # Of a finished run's files. Each may be a request, and masks are many.
-_FORMAT_VERSION = 2  # Of the claim, and of the progress.
-_PROGRESS_FOLDER = re.compile(r"[0-9a-f]{16}-\w+-v[0-9]+")
-_PROGRESS_FILE = re.compile(
-    r"\.?(\w+-)?[0-9a-f]{32}\.(npz|json|unreadable\.json|hello)(\.[0-9a-f]{32}\.draft)?"
-    r"|([0-9]+-[0-9]+-[a-z_]+-|seed_[0-9]+_[a-z]+_)[0-9]+\.(npz|json)"  # Version 1's trainings.
-)
 
 Note = Callable[[str], None]
 
 
 def safe_name(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", name).strip("._")[-80:] or "model"
-
-
-@dataclasses.dataclass(frozen=True)
-class Claim:
-    """The content of `run.json`. Progress is of use only to a run with the same claim."""
-
-    fingerprint: str
-    command: str | None = None
-    precision: str | None = None
-    custom_views: str | None = None  # Their `behaviour_digest`.
-    strictness: float | None = None  # Of adaptive views.
-
-    @property
-    def progress_name(self) -> str:
-        settled = self.custom_views, self.strictness
-        views = f"_{digest_of(settled)[:16]}" if any(settled) else ""
-        return f"{self.fingerprint[:16]}-{self.precision}{views}-v{_FORMAT_VERSION}"
 
 
 @dataclasses.dataclass
@@ -88,14 +64,14 @@ class RunFolder:
         self, precision: str, custom_views: str | None, strictness: float | None = None
     ) -> None:
         """Completes the claim with what only the warm-up can tell."""
-        self.claim = Claim(
-            self.claim.fingerprint, self.claim.command, precision, custom_views, strictness
+        self.claim = dataclasses.replace(
+            self.claim, precision=precision, custom_views=custom_views, strictness=strictness
         )
 
     def holder(self) -> Claim | None:
         """The run that has the folder. Raises if `run.json` is not tfpipe's."""
-        path = self._files.file(_CLAIM)
-        if claim := _read_claim(self.path):
+        path = self._files.file(CLAIM)
+        if claim := read_claim(self.path):
             return claim
         if files.exists(path):
             raise InputError(
@@ -147,7 +123,7 @@ class RunFolder:
 
     def _shards_repeat(self, results: dict[str, Any]) -> bool:
         """Else any progress beside these results is what they were made from."""
-        return _repeat_mark(results) in map(os.path.basename, _progress_files(self.path))
+        return _repeat_mark(results) in map(os.path.basename, progress_files(self.path))
 
     def take(self, note: Note, *, as_shard: bool = False) -> None:
         """Goes on from this run's progress, or else removes the earlier run.
@@ -159,7 +135,7 @@ class RunFolder:
         self._kept = None if self.overwrite and not as_shard else results
         if as_shard and results:
             # Listed first: what other shards of a repeat add comes after its mark.
-            leftovers = _progress_files(self.path)
+            leftovers = progress_files(self.path)
             for name in () if self._shards_repeat(results) else leftovers:
                 files.remove(self._files.file(name), up_to=self.path)
         is_own = holder and holder.fingerprint == claim.fingerprint
@@ -174,21 +150,11 @@ class RunFolder:
         self._files.note = note
         if not self._kept:
             self._files.remove_earlier(first=RESULTS, spare=[TRAINED_MODEL])
-        if not (resumed and _progress_files(self.path)):
+        if not (resumed and progress_files(self.path)):
             self._remove_progress(spare=self.progress if as_shard else None)
-        elif resumed.precision != claim.precision:
-            note(f"The progress in {resumed.precision} is not used for {claim.precision}.")
-        elif UNCHECKED in str(claim.custom_views):
-            note(
-                "A custom view draws its own random numbers, so the run starts again. "
-                "It would resume if it took them from a parameter `rng`."
-            )
-        elif resumed.custom_views != claim.custom_views:
-            note("A custom view has changed, so the saved progress is not used.")
-        elif resumed != claim:
-            note("Another shard began with another rule for --adaptive. Run that shard again.")
-        content = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(claim)}
-        files.write_json(self._files.file(_CLAIM), content)
+        elif reason := claim.why_not_resume(resumed):
+            note(reason)
+        write_claim(self.path, claim)
         if self.is_default:  # So that runs/ is never taken for a class, even once it is emptied.
             with contextlib.suppress(PermissionError):
                 files.write(files.join(os.path.dirname(self.path), ".tfpipe-runs"), b"")
@@ -206,7 +172,7 @@ class RunFolder:
         return self.finished() not in (None, self._kept)
 
     def check_still_ours(self) -> None:
-        if _read_claim(self.path) != self.claim:
+        if read_claim(self.path) != self.claim:
             raise InputError(f"Another run has taken over {self.path}.")
 
     def publish(
@@ -237,7 +203,7 @@ class RunFolder:
         if self._kept and self._files.has_written:
             self._files.remove_earlier(spare=[TRAINED_MODEL])
         # Files that were written while another run took over may be of both.
-        if _read_claim(self.path) != self.claim and self.finished():
+        if read_claim(self.path) != self.claim and self.finished():
             files.remove(self._files.file(RESULTS), up_to=self.path)
         self.check_still_ours()
 
@@ -269,7 +235,7 @@ class RunFolder:
         return {_FLAGS: text}
 
     def _remove_progress(self, spare: str | None = None) -> None:
-        for path in map(self._files.file, _progress_files(self.path)):
+        for path in map(self._files.file, progress_files(self.path)):
             if os.path.dirname(path) != spare:
                 files.remove(path, up_to=self.path)
 
@@ -299,40 +265,12 @@ def open_run_folder(
 
 def own_files(folder: str, names: Iterable[str]) -> set[str]:
     """The files under a folder that tfpipe wrote, which are no data. `names` is its listing."""
-    marks = (".tfpipe-", _CLAIM, "pack.json", "saved_model.pb")
+    marks = (".tfpipe-", CLAIM, "pack.json", "saved_model.pb")
     if not (marked := [name for name in names if name.startswith(marks)]):
         return set()
-    of_a_run = [_CLAIM, *_progress_files(folder)] if _read_claim(folder) else []
+    of_a_run = [CLAIM, *progress_files(folder)] if read_claim(folder) else []
     return recorded_files(folder).union(of_a_run, (name for name in marked if name[0] == "."))
 
 
 def _repeat_mark(results: dict[str, Any]) -> str:
     return f"repeat-{digest_of(results)[:32]}.json"
-
-
-def _read_claim(folder: str) -> Claim | None:
-    found = files.read_json(files.join(folder, _CLAIM))
-    if not isinstance(found, dict) or not re.fullmatch(
-        "[0-9a-f]{64}", str(found.get("fingerprint"))
-    ):
-        return None
-    version, fields = found.pop("format_version", None), dataclasses.asdict(Claim("")).keys()
-    if version == 1 and found.keys() == {"fingerprint", "precision"}:
-        results = files.read_json(files.join(folder, RESULTS))
-        return Claim(
-            **found, command=version1.command_of(results) if isinstance(results, dict) else None
-        )
-    return Claim(**found) if version == _FORMAT_VERSION and found.keys() == fields else None
-
-
-def _progress_files(folder: str) -> list[str]:
-    runs = {run for run, _ in files.entries(files.join(folder, "parts"))}
-    if claim := _read_claim(folder):  # Some file systems list only the folders that were made.
-        runs.add(claim.progress_name)
-    return [
-        f"parts/{run}/{name}"
-        for run in runs
-        if _PROGRESS_FOLDER.fullmatch(run)
-        for name, is_folder in files.entries(files.join(folder, f"parts/{run}"))
-        if _PROGRESS_FILE.fullmatch(name) and not is_folder
-    ]
