@@ -15,8 +15,9 @@ from tests.jobs import assert_same_results
 from tfpipe import files
 from tfpipe.commands import evaluation
 from tfpipe.errors import InputError
+from tfpipe.store.claim import Claim
 from tfpipe.store.progress import ProgressWriter, SavedProgress
-from tfpipe.store.run_folder import Claim, RunFolder
+from tfpipe.store.run_folder import RunFolder
 from tfpipe.store.scores import Scores
 
 

@@ -22,9 +22,10 @@ from tfpipe.errors import InputError
 from tfpipe.report import analysis
 from tfpipe.report.analysis_pictures import illustrations
 from tfpipe.report.progress import Reporter
+from tfpipe.store.claim import Claim
 from tfpipe.store.fingerprint import digest_of, fingerprint
 from tfpipe.store.results import FORMAT_VERSION, Results
-from tfpipe.store.run_folder import Claim, RunFolder
+from tfpipe.store.run_folder import RunFolder
 from tfpipe.store.view_outputs import ViewOutputs, open_outputs
 
 _COMMAND = "analyze"

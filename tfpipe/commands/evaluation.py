@@ -24,11 +24,12 @@ from tfpipe.engine.runner import Runner
 from tfpipe.engine.warmup import Calibration, custom_views_digest
 from tfpipe.errors import InputError
 from tfpipe.report.progress import Reporter
+from tfpipe.store.claim import Claim
 from tfpipe.store.fingerprint import check_same_work
 from tfpipe.store.output_folder import OutputFolder
 from tfpipe.store.progress import SavedProgress
 from tfpipe.store.results import Results
-from tfpipe.store.run_folder import Claim, RunFolder, open_run_folder
+from tfpipe.store.run_folder import RunFolder, open_run_folder
 from tfpipe.views.custom import UNCHECKED
 
 
