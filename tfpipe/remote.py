@@ -1,6 +1,7 @@
 """The half of `files` that goes through `tf.io.gfile`. It raises Python's errors."""
 
 import contextlib
+import errno
 import io
 import os
 import re
@@ -87,7 +88,7 @@ class Reader(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if (position := (0, self._position, self._size)[whence] + offset) < 0:
-            raise OSError("A place before the file's start")
+            raise OSError(errno.EINVAL, "A place before the file's start")
         self._position = position
         return position
 

@@ -38,7 +38,8 @@ class Cache:
                     fill(stage / path.name)
                     self._room -= (stage / path.name).stat().st_size
                 # So that it is never taken for a class, even once it is emptied.
-                (self.path / ".tfpipe-cache").touch()
+                with contextlib.suppress(PermissionError):  # Another user has made it.
+                    (self.path / ".tfpipe-cache").touch()
             except (OSError, InputError) as error:
                 self.is_writable = False
                 self.note(f"The run goes on without adding to the cache: {brief(error)}")
@@ -78,7 +79,7 @@ class Cache:
                     yield found[1] == "canvases", -status.st_mtime, status.st_size, path
 
     def _folder(self, path: Path) -> OutputFolder:
-        return self._folders.setdefault(path, OutputFolder(str(path), "cache"))
+        return self._folders.setdefault(path, OutputFolder(str(path), "cache", are_edited=False))
 
 
 def open_cache(options: RunOptions, note: Callable[[str], None]) -> Cache | None:

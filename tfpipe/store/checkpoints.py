@@ -2,13 +2,12 @@
 
 import contextlib
 import dataclasses
-import io
-import zipfile
 from typing import Any
 
 import numpy as np
 
 from tfpipe import files
+from tfpipe.store.archives import DAMAGE, as_archive, open_archive
 from tfpipe.store.fingerprint import digest_of
 
 
@@ -27,16 +26,14 @@ class Checkpoints:
         files.remove(self._path(name, "npz"), up_to=self.folder)
 
     def state(self, name: str) -> list[np.ndarray] | None:
-        damaged = (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, KeyError)
-        with contextlib.suppress(*damaged):
-            stored = np.load(io.BytesIO(files.read(self._path(name, "npz"))))
+        path = self._path(name, "npz")
+        with contextlib.suppress(FileNotFoundError, *DAMAGE), open_archive(path) as stored:
             return [stored[f"arr_{place}"] for place in range(len(stored))]
         return None
 
     def save_state(self, name: str, state: list[np.ndarray]) -> None:
-        content = io.BytesIO()
-        np.savez(content, *state)
-        files.write(self._path(name, "npz"), content.getvalue())
+        arrays = {f"arr_{place}": array for place, array in enumerate(state)}
+        files.write(self._path(name, "npz"), as_archive(arrays))
 
     def _path(self, name: str, ending: str) -> str:
         return files.join(self.folder, f"training-{digest_of(name)[:32]}.{ending}")

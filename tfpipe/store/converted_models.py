@@ -25,6 +25,7 @@ from tfpipe.models.model import Model
 from tfpipe.models.preprocessing import Normalization
 from tfpipe.models.runtime import Runtime
 from tfpipe.models.runtimes import openvino
+from tfpipe.store.archives import DAMAGE
 from tfpipe.store.cache import Cache
 from tfpipe.store.fingerprint import digest_of, software
 
@@ -44,7 +45,7 @@ class ConvertedModels:
         """The stored model; or else the one that `load` gives, which can then be stored."""
         if not (name := self._name(given, weights)):
             return load()
-        with contextlib.suppress(OSError, zipfile.BadZipFile, EOFError, KeyError, ValueError):
+        with contextlib.suppress(OSError, *DAMAGE):
             self.cache.mark_used(self._folder / name)
             return _read(self._folder / name, weights or given)
         model = load()

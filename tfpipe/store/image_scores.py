@@ -3,8 +3,6 @@
 import dataclasses
 import io
 import json
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ import numpy as np
 
 from tfpipe import files
 from tfpipe.errors import InputError, brief
+from tfpipe.store.archives import DAMAGE, open_archive
 from tfpipe.tasks.task import Rows
 
 FORMAT_VERSION = 1
@@ -49,18 +48,18 @@ def write_scores(folder: Path, scores: ImageScores) -> None:
 def read_scores(folder: str) -> ImageScores:
     path = files.join(folder, SCORES)
     try:
-        with files.reading(path) as file, np.load(file, allow_pickle=False) as stored:
+        with open_archive(path) as stored:
             header = json.loads(stored["header"].tobytes())
             if header["format_version"] <= FORMAT_VERSION:
                 groups = enumerate(header.pop("groups").items())
                 return ImageScores(
                     header,
                     [id_.decode() for id_ in stored["ids"].tobytes().split(_END)[:-1]],
-                    {name[6:]: stored[name] for name in stored if name.startswith("score_")},
+                    {n.removeprefix("score_"): stored[n] for n in stored if n.startswith("score_")},
                     {name: (values, stored[f"group_{at}"]) for at, (name, values) in groups},
                     stored["stamps"],
                     stored.get("units"),
                 )
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (TypeError, *DAMAGE) as error:
         raise InputError(f"{path} is damaged: {brief(error)}") from error
     raise InputError(f"A newer tfpipe wrote {path}. Upgrade to read it.")

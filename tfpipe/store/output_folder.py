@@ -36,6 +36,7 @@ class OutputFolder:
     """The files of one `kind`, such as a run's results or a pack, in a folder that may hold others.
 
     `inputs` lists the files that the command reads. They stay, even if tfpipe wrote them.
+    Unless files of this kind `are_edited` by users, one that differs from its record is damaged.
     """
 
     def __init__(
@@ -44,8 +45,11 @@ class OutputFolder:
         kind: str,
         inputs: Callable[[], Iterable[str]] = tuple,
         note: Callable[[str], None] = lambda text: None,
+        *,
+        are_edited: bool = True,
     ) -> None:
         self.note = note
+        self._are_edited = are_edited
         self._known: dict[str, set[Any]] = {}  # The records, as they were last read.
         self.path = path
         self._kind = kind
@@ -214,6 +218,8 @@ class OutputFolder:
             return None
         if None in versions:
             return content_of(path)
+        if not self._are_edited:
+            return min(versions) if os.path.isfile(path) else None
         content = content_of(path, {size for size, _ in versions})
         return content if content in versions else None
 

@@ -5,19 +5,18 @@ image that two parts hold counts once, so no rename, append or lock is needed.
 """
 
 import contextlib
-import io
 import json
 import time
 import uuid
-import zipfile
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Self
 
 import numpy as np
 
 from tfpipe import files
 from tfpipe.errors import brief
 from tfpipe.store import scores
+from tfpipe.store.archives import DAMAGE, as_archive, open_archive
 from tfpipe.store.scores import Scores
 from tfpipe.tasks.task import Rows
 
@@ -65,14 +64,14 @@ class ProgressWriter:
         """False if there was nothing to save. Rows stay pending until they are written."""
         if not (pending := self._pending):
             return False
-        content = io.BytesIO()
-        columns: Any = {name: np.concatenate([p[name] for p in pending]) for name in pending[0]}
+        columns = {name: np.concatenate([p[name] for p in pending]) for name in pending[0]}
         for name in [name for name in columns if columns[name].dtype == object]:
             # Files, end to end: NumPy would pickle them.
             columns[name + _ENDS] = np.cumsum([len(file) for file in columns[name]])
             columns[name] = np.frombuffer(b"".join(columns[name]), np.uint8)
-        np.savez(content, **columns)
-        self._write("npz", content.getvalue())
+        # Last, as damage to a zip file's directory can silently hide the members after it.
+        columns["index"] = columns.pop("index")
+        self._write("npz", as_archive(columns))
         self._pending, self._bytes, self._saved = [], 0, time.monotonic()
         return True
 
@@ -110,8 +109,7 @@ class SavedProgress:
             if name.endswith(_UNREADABLE):
                 self._reasons |= {int(k): v for k, v in (files.read_json(path) or {}).items()}
             elif name.endswith(".npz"):
-                damaged = (zipfile.BadZipFile, FileNotFoundError, ValueError, EOFError, KeyError)
-                with contextlib.suppress(*damaged), _opened(path) as part:
+                with contextlib.suppress(FileNotFoundError, *DAMAGE), open_archive(path) as part:
                     if part.zip.testzip() is None:
                         self._indices[path] = part["index"]
         everything = np.sort(np.concatenate([np.empty(0, np.int32), *self._indices.values()]))
@@ -140,14 +138,14 @@ class SavedProgress:
         for start in range(0, len(self.index), length):
             yield self._gather(self.index[start : start + length], column.__eq__)[column]
 
-    def _gather(self, index: np.ndarray, wanted: Any) -> Rows:
+    def _gather(self, index: np.ndarray, wanted: Callable[[str], bool]) -> Rows:
         rows: Rows = {}
         for path, own in self._indices.items():
             inside = (own >= index[0]) & (own <= index[-1])
             if not inside.any():
                 continue
             places = np.searchsorted(index, own[inside])
-            with _opened(path) as part:
+            with open_archive(path) as part:
                 for name in filter(wanted, part.files):
                     column = part[name]
                     if name + _ENDS in part.files:
@@ -157,9 +155,3 @@ class SavedProgress:
                         rows[name] = np.empty((len(index), *column.shape[1:]), column.dtype)
                     rows[name][places] = column[inside]
         return rows
-
-
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[Any]:
-    with files.reading(path) as file, np.load(file) as archive:
-        yield archive

@@ -42,9 +42,12 @@ class Results:
     def _arrays(self) -> Any:
         from tfpipe.store import run_arrays  # Late, so that importing tfpipe loads no NumPy.
 
+        self.check_not_replaced()
+        return run_arrays
+
+    def check_not_replaced(self) -> None:
         if self.load(self.output_dir).summary.get("fingerprint") != self.summary.get("fingerprint"):
             raise InputError(f"Another run has replaced the one in {self.output_dir}.")
-        return run_arrays
 
     def _repr_html_(self) -> str:
         return as_html(self.output_dir, self.summary)

@@ -61,10 +61,8 @@ def open_run(given: Any) -> SavedRun:
     is_part = above and not _has(folder, RESULTS) and (_has(folder, PREDICTIONS, SCORES))
     results = Results.load(above[1] if above and is_part else folder)
     summary = results.summary
-    if isinstance(given, Results) and given.summary.get("fingerprint") != summary.get(
-        "fingerprint"
-    ):
-        raise InputError(f"Another run has replaced the one in {folder}.")
+    if isinstance(given, Results):
+        given.check_not_replaced()
     if (command := version1.command_of(summary)) not in ("evaluate", "predict"):
         raise InputError(f"{folder} holds the results of {command}, not of evaluate or predict.")
     is_from_table = not _has(folder, SCORES)
