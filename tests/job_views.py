@@ -18,15 +18,6 @@ def held(image):
     return image
 
 
-def slow(image):
-    """Leaves a mark for each image, where the variable MARKS says."""
-    time.sleep(0.008 * int(os.environ.get("SLOWNESS", 1)))
-    if marks := os.environ.get("MARKS"):
-        with open(marks, "a") as file:
-            file.write(".")
-    return image
-
-
 def dimmed(image):
     """Depends on what no digest of its code sees."""
     return image // int(os.environ.get("DIMNESS", 2))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -13,6 +14,9 @@ from PIL import Image
 import tfpipe
 from tests import samples
 from tfpipe.store.progress import ProgressWriter, SavedProgress
+from tfpipe.store.run_folder import RunFolder
+
+_PREPARED = {}
 
 
 def make_jobs(root, pets):
@@ -42,10 +46,9 @@ def make_jobs(root, pets):
             **usual,
             "data": images,
             "model": f"{pets.model_path},{root / 'second.keras'}",
-            "views": "noise(uniform(0, 0.2)), tests.job_views:darker",
+            "views": "noise(uniform(0, 0.2))",
             "ensemble": True,
             "save_outputs": True,
-            "cache_dir": root / "cache",
         },
         "adaptive": {
             **usual,
@@ -79,6 +82,29 @@ def make_jobs(root, pets):
             "save_masks": True,
         },
     }
+
+
+def prepared(job, pets):
+    """Its options, a run of it that was stopped, and a whole one. Tests share them: copy first."""
+    if not _PREPARED:
+        root = Path(tempfile.mkdtemp(dir=pets.folder.parent.parent))
+        _PREPARED.update({name: [one, root / name] for name, one in make_jobs(root, pets).items()})
+    options, folder = _PREPARED[job]
+    if not (folder / "whole/results.json").exists():
+        interrupt(options | {"output_dir": folder / "stopped"}, after=3)
+        tfpipe.evaluate(**options, output_dir=folder / "whole")
+    return options, folder / "stopped", folder / "whole"
+
+
+def blank_reports():
+    """A fixture's body. Drawing the report is a fifth of a small run."""
+    publish = RunFolder.publish
+
+    def without_drawing(folder, summary, write_files, report, *rest):
+        publish(folder, summary, write_files, str, *rest)
+
+    with mock.patch.object(RunFolder, "publish", without_drawing):
+        yield
 
 
 def as_flags(options):

@@ -1,3 +1,5 @@
+"""The cache's files and its canvases. test_stored_outputs.py has the models' outputs."""
+
 import errno
 import os
 import shutil
@@ -8,6 +10,7 @@ import pytest
 from PIL import Image
 
 import tfpipe
+from tests import jobs
 from tests.jobs import assert_same_results
 from tfpipe import files
 from tfpipe.config.data import DataOptions
@@ -18,6 +21,8 @@ from tfpipe.data.opening import open_source
 from tfpipe.store import shelf
 from tfpipe.store.cache import Cache
 from tfpipe.store.canvases import CanvasCache
+
+_blank_reports = pytest.fixture(jobs.blank_reports, scope="module", autouse=True)
 
 
 def read(folder, *, ignore_exif=False, interpolation="bicubic", limit=1):
@@ -138,18 +143,26 @@ def test_the_limit_evicts_what_was_unused_for_longest_and_only_tfpipes_own(folde
     cold, _ = read(folder, interpolation="nearest")
     used = sizes()
     read(folder, interpolation="bilinear")
-    edited, *unused = sorted(sizes().keys() - used.keys())
-    edited.write_bytes(b"mine")
-    foreign = edited.with_name(f"1-{'0' * 32}.npy")
+    damaged, *_ = unused = sorted(sizes().keys() - used.keys())
+    damaged.write_bytes(b"\0" * damaged.stat().st_size)
+    foreign = damaged.with_name(f"1-{'0' * 32}.npy")
     foreign.write_bytes(bytes(10**5))
     for path in sizes():
         os.utime(path, (0, 1000 if path in used else 2000))
     read(folder, interpolation="nearest")
     read(folder, limit=2 * sum(used.values()) / 1e9 + 1e-6)
-    assert all(path.exists() for path in (edited, foreign, *used))
+    assert all(path.exists() for path in (foreign, *used))
     assert not any(path.exists() for path in unused)
-    assert len(list(edited.parent.glob(".tfpipe-cache-*"))) == 1
+    assert list(damaged.parent.iterdir()) == [foreign]
     assert read(folder, interpolation="nearest") == (cold, "")
+
+
+def test_a_damaged_entry_is_replaced_and_the_cache_goes_on_growing():
+    entry, notes = Path("cache/models-v1/ab.zip"), []
+    for _ in range(2):
+        Cache("cache", 1, notes.append).write(entry, lambda draft: draft.write_text("whole"))
+        assert (entry.read_text(), notes) == ("whole", [])
+        entry.write_text("cut")
 
 
 def test_canvases_give_way_to_older_outputs_and_a_killed_runs_draft_goes(folder):

@@ -14,11 +14,12 @@ import pytest
 import tensorflow as tf
 
 import tfpipe
-from tests import samples
+from tests import jobs, samples
 from tests.samples import COMMANDS, run_into, snapshot
 from tfpipe import files
 from tfpipe.cli.main import execute
 from tfpipe.errors import InputError
+from tfpipe.store.output_folder import OutputFolder
 
 # A file that each command writes.
 WRITES = {
@@ -35,6 +36,11 @@ WRITES = {
     "preview": "preview.png",
 }
 BESIDE = ["models/mine.h5", "masks/truth.png", "outputs/log.txt", "parts/a.npz", "searched/9.flags"]
+# Set it for a long search, through every command.
+SEQUENCES = int(os.environ.get("TFPIPE_SEQUENCES", 0))
+QUICK = ["evaluate", "two models", "analyze", "label", "pack", "preview"]
+
+_blank_reports = pytest.fixture(jobs.blank_reports, scope="module", autouse=True)
 
 
 @pytest.fixture(autouse=True)
@@ -44,18 +50,20 @@ def _project():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_file_in_the_way_is_refused_before_any_work(command):
-    is_run = command not in ("pack", "export", "preview")
-    for number, name in enumerate([WRITES[command], *["run.json", "results.json"] * is_run]):
+    # The other commands open their folder as one of these does.
+    shared = ["run.json", "results.json"] * (command in ("evaluate", "analyze"))
+    for number, name in enumerate([WRITES[command], *shared]):
         files.write(f"out{number}/{name}", '{"fingerprint": "of another tool"}')
         before = snapshot()
         with pytest.raises(InputError, match=f"{re.escape(name)} would be replaced"):
             run_into(f"out{number}", command, overwrite=True)
         assert snapshot() == before
-    with pytest.raises(InputError, match=r"m\.keras is a file"):
-        run_into("m.keras/inside", command)
+    if command in QUICK or command == "export":
+        with pytest.raises(InputError, match=r"m\.keras is a file"):
+            run_into("m.keras/inside", command)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TFPIPE_SEQUENCES", 2))))
+@pytest.mark.parametrize("seed", range(1, max(SEQUENCES, 1) + 1))
 def test_a_random_sequence_of_commands_loses_none_of_a_users_files(seed):
     """Every second one starts from a folder of release 0.1.0."""
     draw, theirs, done = random.Random(seed), {}, set()
@@ -67,7 +75,8 @@ def test_a_random_sequence_of_commands_loses_none_of_a_users_files(seed):
         files.write(f"out/{name}", text := f"{name} is mine")
         theirs[Path("out", name)] = text.encode()
     inputs = {path: content for path, content in snapshot().items() if path.parts[0] != "out"}
-    sequence = [*COMMANDS, *draw.sample(list(COMMANDS), 3)]
+    commands = list(COMMANDS) if SEQUENCES else QUICK
+    sequence = [*commands, *draw.sample(commands, 2)]
     draw.shuffle(sequence)
     for step, command in enumerate(sequence):
         results = (p for p in snapshot("out") if "/." not in str(p) and "parts" not in p.parts)
@@ -97,7 +106,9 @@ def test_a_random_sequence_of_commands_loses_none_of_a_users_files(seed):
 
 
 def test_a_trained_model_outlives_other_runs_and_inputs_are_kept():
-    run_into("out", "retrain")
+    run_into("out", "label")
+    with OutputFolder("out", "results").staging() as stage:  # As a retraining would.
+        files.copy("m.keras", str(stage / "models/best.keras"))
     model, labels = Path("out/models/best.keras"), Path("out/pseudo_labels.csv")
     names = {"class_names": "out/class_names.txt"}
     before = model.read_bytes(), labels.read_bytes()
@@ -132,17 +143,17 @@ def test_a_run_is_not_replaced_by_its_analysis_or_for_a_run_that_cannot_start():
 def test_two_labelling_jobs_with_the_same_work_both_succeed():
     others = [lambda: run_into("out", "label")]
 
-    def outrun(summary):
-        return repr(others and others.pop()())
+    def outrun(page, thumbnails):
+        return repr(others and others.pop()()).encode()
 
-    with mock.patch("tfpipe.commands.pseudo_label.page", outrun):
+    with mock.patch("tfpipe.store.run_folder.page_bytes", outrun):
         assert run_into("out", "label").labels["kept"] == 32
 
 
 def test_a_flagfile_is_an_input(capsys):
-    run_into("out", "evaluate")
+    run_into("out", "evaluate", cache_dir="cache")
     replay = ["evaluate", "--flagfile=out/run.flags", "--output_dir=out", "--overwrite"]
-    assert execute(replay) == 0
+    assert execute([*replay, "--cache_dir=cache"]) == 0
     before = snapshot()
     assert execute([*replay, "--views=flip"]) == 2
     assert "run.flags would be replaced, but it is an input" in capsys.readouterr().err

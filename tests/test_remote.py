@@ -20,6 +20,8 @@ from tfpipe.data.image_files import FileSource
 from tfpipe.engine.plan import make_plan, open_data
 from tfpipe.store.view_outputs import open_outputs
 
+_blank_reports = pytest.fixture(jobs.blank_reports, scope="module", autouse=True)
+
 
 @pytest.fixture
 def remote(pets, monkeypatch):
@@ -112,3 +114,10 @@ def test_a_class_may_be_named_like_a_file():
     for name in ("a", "c.png"):
         tf.io.gfile.makedirs(f"{root}/{name}")
     assert files.entries(root) == [("a", True), ("c.png", True)]
+
+
+def test_a_file_system_without_times_still_shows_a_change():
+    files.write(path := f"ram://{uuid.uuid4().hex}/a", "one")
+    before = files.version(path)
+    files.write(path, "two")
+    assert files.version(path) != before

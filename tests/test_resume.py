@@ -1,7 +1,11 @@
-"""Interrupted runs and shared folders. test_cluster.py resumes every kind of job."""
+"""Interrupted runs and shared folders. test_cluster.py resumes other kinds of job."""
 
 import errno
+import itertools
+import os
 import shutil
+import signal
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -9,10 +13,11 @@ import numpy as np
 import pytest
 
 import tfpipe
-from benchmarks.soak import soak
 from tests import jobs, samples
 from tests.jobs import assert_same_results
+from tests.workers import fork
 from tfpipe import files
+from tfpipe.cli.main import main
 from tfpipe.commands import evaluation
 from tfpipe.errors import InputError
 from tfpipe.store.claim import Claim
@@ -20,11 +25,14 @@ from tfpipe.store.progress import ProgressWriter, SavedProgress
 from tfpipe.store.run_folder import RunFolder
 from tfpipe.store.scores import Scores
 
+_blank_reports = pytest.fixture(jobs.blank_reports, scope="module", autouse=True)
+
 
 @pytest.fixture(scope="module")
 def whole(pets, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("whole")
-    tfpipe.evaluate(**pets.options, views="identity", output_dir=folder)
+    folder = tmp_path_factory.mktemp("resume") / "whole"
+    cache = folder.parent / "cache"
+    tfpipe.evaluate(**pets.options, views="identity", output_dir=folder, cache_dir=cache)
     return folder
 
 
@@ -34,11 +42,47 @@ def options(pets, tmp_path):
     return {**pets.options, "views": "identity", "batch_size": 4, "output_dir": output}
 
 
-def test_a_killed_process_resumes(pets, tmp_path):
-    """The soak, once. It raises if the results differ."""
-    flags = [*pets.flags, "--views=tests.job_views:slow", "--batch_size=1"]
-    (line,) = soak(flags, tmp_path, kills=1, seed=1, most_workers=1)
-    assert "the same result" in line
+@pytest.fixture
+def cached(options, whole):
+    """For quick runs, which need no model."""
+    return options | {"cache_dir": whole.parent / "cache"}
+
+
+def _signal_itself(flags, number, before):
+    """The command line, until a file is about to get a name that starts with one of `before`."""
+    replace, before = os.replace, list(before)
+
+    def late(draft, path):
+        if before and os.path.basename(path).startswith(before[0]) and before.pop(0) and not before:
+            signal.raise_signal(number)
+        replace(draft, path)
+
+    os.replace, sys.argv = late, ["tfpipe", "evaluate", *flags]
+    main()
+
+
+def test_a_process_that_is_stopped_as_it_saves_and_killed_as_it_publishes_resumes(options, whole):
+    flags = jobs.as_flags(options | {"save_every": 0})
+    for number, before, status, saved in (
+        (signal.SIGTERM, ["data-"] * 3, 143, 12),
+        (signal.SIGKILL, ["results.json"], -signal.SIGKILL, 60),
+    ):
+        (process := fork(_signal_itself, flags, number, before)).join(240)
+        assert (process.exitcode, jobs.saved("out")) == (status, saved)
+    assert tfpipe.evaluate(**options).notes == ["Resuming: 60 images are scored already."]
+    assert_same_results("out", whole)
+    assert not list(Path("out").glob("*.draft"))
+
+
+def test_no_wrong_bit_in_a_part_gives_wrong_scores():
+    with ProgressWriter("parts", 30) as writer:
+        writer.add(Scores({"index": np.arange(3), "label": np.array([7, 8, 9])}, ()))
+    (part,) = Path("parts").iterdir()
+    whole = part.read_bytes()
+    for at, mask in itertools.product(range(len(whole)), (1, 128)):
+        part.write_bytes(whole[:at] + bytes([whole[at] ^ mask]) + whole[at + 1 :])
+        if len((saved := SavedProgress("parts")).index):
+            assert saved.scores().shared["label"].tolist() == [7, 8, 9]
 
 
 def test_a_full_disk_and_damaged_parts_lose_only_time(options, whole):
@@ -115,10 +159,10 @@ def _while(owner, name, other_job):
 @pytest.mark.parametrize(
     ("owner", "name"), [(ProgressWriter, "save_unreadable"), (evaluation, "publish")]
 )
-def test_two_jobs_with_the_same_work_both_succeed(options, whole, owner, name):
-    with _while(owner, name, lambda: tfpipe.evaluate(**options)):
-        assert tfpipe.evaluate(**options).examples == 60
-    assert_same_results(options["output_dir"], whole)
+def test_two_jobs_with_the_same_work_both_succeed(cached, whole, owner, name):
+    with _while(owner, name, lambda: tfpipe.evaluate(**cached)):
+        assert tfpipe.evaluate(**cached).examples == 60
+    assert_same_results("out", whole)
 
 
 @pytest.mark.parametrize(
@@ -128,20 +172,20 @@ def test_two_jobs_with_the_same_work_both_succeed(options, whole, owner, name):
         (ProgressWriter, "add", "taken over"),
     ],
 )
-def test_a_job_leaves_the_folder_to_one_that_took_it(options, whole, owner, name, cause):
+def test_a_job_leaves_the_folder_to_one_that_took_it(cached, whole, owner, name, cause):
     with (
-        _while(owner, name, lambda: tfpipe.evaluate(**options, overwrite=True)),
+        _while(owner, name, lambda: tfpipe.evaluate(**cached, overwrite=True)),
         pytest.raises(InputError, match=cause),
     ):
-        tfpipe.evaluate(**options, merge="max", save_every=0)
-    shutil.rmtree(options["output_dir"] / "parts", ignore_errors=True)
-    assert_same_results(options["output_dir"], whole)
+        tfpipe.evaluate(**cached, merge="max", save_every=0)
+    shutil.rmtree(Path("out/parts"), ignore_errors=True)
+    assert_same_results("out", whole)
 
 
-def test_an_overwritten_run_is_not_finished_until_it_ends(options, whole):
-    shutil.copytree(whole, options["output_dir"])
-    (options["output_dir"] / "parts").mkdir()
-    (options["output_dir"] / "parts" / "mine.txt").write_text("not tfpipe's")
-    jobs.interrupt({**options, "overwrite": True}, after=4)
-    assert not (options["output_dir"] / "results.json").exists()
-    assert (options["output_dir"] / "parts" / "mine.txt").exists()
+def test_an_overwritten_run_is_not_finished_until_it_ends(cached, whole):
+    shutil.copytree(whole, "out")
+    (Path("out/parts")).mkdir()
+    (Path("out/parts/mine.txt")).write_text("not tfpipe's")
+    jobs.interrupt({**cached, "overwrite": True}, after=4)
+    assert not (Path("out/results.json")).exists()
+    assert (Path("out/parts/mine.txt")).exists()

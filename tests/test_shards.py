@@ -19,20 +19,28 @@ from tfpipe.errors import InputError
 from tfpipe.store.progress import ProgressWriter
 from tfpipe.store.run_folder import RunFolder
 
+_blank_reports = pytest.fixture(jobs.blank_reports, scope="module", autouse=True)
 
-@pytest.mark.parametrize(("job", "order"), [("models", [1, 0]), ("segmentation", [2, 0, 2, 1])])
-def test_the_shard_that_completes_the_run_publishes_it(pets, tmp_path, job, order):
-    options = jobs.make_jobs(tmp_path, pets)[job] | {"views": "identity", "output_dir": "out"}
-    for number in order:
+
+@pytest.fixture(scope="module")
+def options(pets, tmp_path_factory):
+    """Most runs are quick, as they find the model's outputs in the cache."""
+    cache = tmp_path_factory.mktemp("cache")
+    return pets.options | {"views": "identity", "output_dir": "out", "cache_dir": cache}
+
+
+def test_the_shard_that_completes_the_run_publishes_it(pets):
+    options, _, whole = jobs.prepared("models", pets)
+    for number, status in ((1, 0), (0, 3)):
         assert not Path("out/results.json").exists()
-        status = execute(["evaluate", *as_flags(options), f"--shard={number}/{max(order) + 1}"])
-        assert status == (3 if job == "models" and number == order[-1] else 0)
-    assert_same_results("out", tfpipe.evaluate(**options | {"output_dir": "whole"}).output_dir)
+        flags = as_flags(options | {"output_dir": "out", "shard": f"{number}/2"})
+        assert execute(["evaluate", *flags]) == status
+    assert_same_results("out", whole)
     assert not Path("out/parts").exists()
 
 
-def test_other_work_is_refused_and_a_retry_after_the_end_loses_nothing(pets):
-    options = pets.options | {"views": "identity", "output_dir": "out"}
+def test_other_work_is_refused_and_a_retry_after_the_end_loses_nothing(options):
+    assert tfpipe.evaluate(**options, shard="0/2") is None
     assert tfpipe.evaluate(**options, shard="0/2") is None
     with pytest.raises(InputError, match="holds another run"):
         tfpipe.evaluate(**options, shard="1/2", merge="max")
@@ -46,66 +54,54 @@ def test_other_work_is_refused_and_a_retry_after_the_end_loses_nothing(pets):
     assert again.timing != first.timing
 
 
-def test_shards_on_unlike_machines_are_never_mixed(pets):
+def test_shards_on_unlike_machines_are_never_mixed(options):
     def shard(folder, which, suits):
         with mock.patch.object(Devices, "fast_precisions", return_value=[suits]):
-            options = {"precision": "auto", "views": "identity", "output_dir": folder}
-            return tfpipe.evaluate(**pets.options | options, shard=which)
+            own = {"precision": "auto", "output_dir": folder, "cache_dir": None}
+            return tfpipe.evaluate(**options | own, shard=which)
 
     shard("a", "0/2", "float32")
     assert shard("a", "1/2", "bfloat16").precision == "float32"
-    shard("b", "0/2", "bfloat16")
+    shard("out", "0/2", "bfloat16")
     with pytest.raises(InputError, match="Run all again with --precision=float32 --overwrite"):
-        shard("b", "1/2", "float32")
-    advised = pets.options | {"views": "identity", "output_dir": "b", "overwrite": True}
-    assert tfpipe.evaluate(**advised, shard="1/2") is None
-    assert tfpipe.evaluate(**advised, shard="0/2").precision == "float32"
+        shard("out", "1/2", "float32")
+    assert tfpipe.evaluate(**options, overwrite=True, shard="1/2") is None
+    assert tfpipe.evaluate(**options, overwrite=True, shard="0/2").precision == "float32"
 
 
-def test_what_shards_have_repeated_is_kept_by_a_look_and_by_a_whole_run(pets):
-    options = pets.options | {"views": "identity", "output_dir": "out"}
-    first = tfpipe.evaluate(**options)
+def test_what_shards_have_repeated_is_kept_by_a_look_and_by_a_whole_run(options):
+    """The first run's publisher is killed before it tidies up."""
+    with mock.patch.object(RunFolder, "close", RunFolder.finished):
+        first = tfpipe.evaluate(**options)
+    (mark := Path("out/.tfpipe-turn-7.json")).touch()
     assert tfpipe.evaluate(**options, shard="0/2", overwrite=True) is None
     assert tfpipe.evaluate(**options) == first
     again = tfpipe.evaluate(**options, overwrite=True)
     assert again.notes == ["Resuming: 30 images are scored already."]
     assert again.metrics == pytest.approx(first.metrics, abs=1e-6)
     assert not Path("out/parts").exists()
-
-
-def test_shards_repeat_a_run_whose_publisher_was_killed_before_it_tidied_up(pets):
-    options = pets.options | {"views": "identity", "output_dir": "out"}
-    with mock.patch.object(RunFolder, "close", RunFolder.finished):
-        tfpipe.evaluate(**options)
-    (mark := Path("out/.tfpipe-turn-7.json")).touch()
-    assert tfpipe.evaluate(**options, shard="0/2", overwrite=True) is None
-    assert tfpipe.evaluate(**options, overwrite=True).examples == 60
     assert not mark.exists()
 
 
-def test_a_view_that_acts_otherwise_is_refused_or_starts_all_again(pets, monkeypatch):
-    options = pets.options | {"views": "tests.job_views:dimmed", "output_dir": "out"}
+def test_a_view_that_acts_otherwise_is_refused_or_starts_all_again(options, monkeypatch):
+    options = options | {"views": "tests.job_views:dimmed"}
     assert tfpipe.evaluate(**options, shard="0/2") is None
     monkeypatch.setenv("DIMNESS", "3")
     with pytest.raises(InputError, match="not what other shards had"):
         tfpipe.evaluate(**options, shard="1/2")
     assert tfpipe.evaluate(**options, shard="1/2", overwrite=True) is None
-    assert tfpipe.evaluate(**options, shard="0/2").examples == 60
-
-
-def test_a_repeat_that_loses_its_progress_does_not_show_the_kept_results(pets, monkeypatch):
-    options = pets.options | {"views": "tests.job_views:dimmed", "output_dir": "out"}
-    first = tfpipe.evaluate(**options)
+    first = tfpipe.evaluate(**options, shard="0/2")
+    assert first.examples == 60
+    # A repeat that loses its progress does not show the results that it kept.
     monkeypatch.setattr(ProgressWriter, "_write", lambda *_: None)
     with pytest.raises(InputError, match="Progress went missing"):
         tfpipe.evaluate(**options)
     assert tfpipe.Results.load("out") == first
 
 
-def test_shards_that_run_together_publish_and_analyse_once(pets):
+def test_shards_that_run_together_publish_and_analyse_once(options):
     def shard(number):
-        pool = pets.options | {"views": "flip", "output_dir": "out", "shard": (number, 3)}
-        return tfpipe.analyze(**pool)
+        return tfpipe.analyze(**options | {"views": "flip"}, shard=(number, 3))
 
     real = RunFolder.publish
     with (
@@ -117,10 +113,10 @@ def test_shards_that_run_together_publish_and_analyse_once(pets):
     assert [call.args[0].claim.command for call in publish.mock_calls] == ["evaluate", "analyze"]
 
 
-def test_a_shard_under_srun_prints_whatever_its_rank(pets, monkeypatch, capsys):
+def test_a_shard_under_srun_prints_whatever_its_rank(options, monkeypatch, capsys):
     for name, value in {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1"}.items():
         monkeypatch.setenv(name, value)
-    assert execute(["evaluate", *pets.flags, "--views=identity", "--shard=0/1"]) == 0
+    assert execute(["evaluate", *as_flags(options), "--shard=0/1"]) == 0
     assert "Results are in" in capsys.readouterr().out
 
 

@@ -12,14 +12,18 @@ import tensorflow as tf
 from PIL import Image
 
 import tfpipe
-from tests import samples
+from tests import jobs, samples
 from tests.samples import run_into, snapshot
 from tfpipe import files
 from tfpipe.cli.main import execute
 from tfpipe.errors import InputError
+from tfpipe.store.claim import Claim
+from tfpipe.store.run_folder import TRAINED_MODEL, RunFolder
 from tfpipe.store.view_outputs import open_outputs
 
 MINE = ["models/mine.h5", "masks/truth.png", "outputs/log.txt", "searched/9.flags", "parts/a.npz"]
+
+_blank_reports = pytest.fixture(jobs.blank_reports, scope="module", autouse=True)
 
 
 @pytest.fixture(autouse=True)
@@ -77,13 +81,14 @@ def test_a_run_is_replayed_in_its_own_folder():
 def test_overwriting_removes_its_files_and_no_others(folder):
     for name in MINE:
         files.write(f"{folder}/{name}", "mine")
+    run = RunFolder(os.path.abspath(folder), Claim("f" * 64, "evaluate", "float32"))
     with pytest.raises(InputError, match="another run"):
-        run_into(folder, "label")
-    run_into(folder, "label", overwrite=True)
+        run.has_work([])
+    run.overwrite = True
+    assert run.has_work([TRAINED_MODEL])  # Which a new training may replace.
+    run.take(print)
     left = {str(path.relative_to(folder)) for path in snapshot(folder) if "/." not in str(path)}
-    new = {"results.json", "run.json", "run.flags", "report.html", "unreadable.csv"}
-    new |= {"pseudo_labels.csv", "class_names.txt"}
-    assert left - new == {*MINE, *["models/best.keras"] * (folder == "labels")}
+    assert left == {"run.json", *MINE, *[TRAINED_MODEL] * (folder == "labels")}
 
 
 def test_a_file_that_was_edited_since_is_kept():
@@ -102,14 +107,13 @@ def test_an_edit_that_its_time_does_not_show_is_set_aside():
     assert sum(content.endswith(b", by hand") for content in snapshot().values()) == 2
 
 
-def test_a_pack_an_export_and_a_trained_model_are_replaced_by_their_own_commands():
+def test_a_pack_and_an_export_are_replaced_by_their_own_commands():
     for folder in ("pack", "exported"):
         Path(folder, "notes.txt").write_text("mine")
     packed = run_into("pack", "pack", shard_images=99, overwrite=True)
     assert list(map(str, Path("pack").absolute().glob("*.tfrecord"))) == packed.shards
     before = snapshot()
     run_into("exported", "export", overwrite=True)
-    run_into("labels", "retrain", overwrite=True)
     changed = {str(path) for path, content in snapshot().items() if before.get(path) != content}
-    assert {"exported/saved_model.pb", "labels/models/best.keras"} <= changed
+    assert "exported/saved_model.pb" in changed
     assert len(list(Path().rglob("notes.txt"))) == 2

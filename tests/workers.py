@@ -1,58 +1,96 @@
-"""Real worker processes. Each stays alive for many commands, as starting is slow."""
+"""Real processes. They are forked from a server that has imported TensorFlow, which is slow."""
 
 import contextlib
 import io
 import json
-import select
+import multiprocessing
+import multiprocessing.forkserver
+import os
 import signal
-import subprocess
-import sys
 import time
+from unittest import mock
 
-from benchmarks.processes import addresses_of, environment
+from benchmarks.processes import ROOT, addresses_of, environment
+
+_FORKS = multiprocessing.get_context("forkserver")
+# Importing them runs no operation, so TensorFlow has no threads yet that a fork would lose.
+_FORKS.set_forkserver_preload(["tfpipe.commands.evaluation", "tfpipe.cli.main"])
+
+
+def fork(function, *arguments, folder=".", variables=None):
+    """A process that calls a module's function, with this one's environment and those variables."""
+    with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)):
+        multiprocessing.forkserver.ensure_running()
+    setting = os.path.abspath(folder), os.environ | (variables or {})
+    process = _FORKS.Process(target=_call, args=(*setting, function, arguments), daemon=True)
+    process.start()
+    return process
+
+
+def _call(folder, variables, function, arguments):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    with fewer_draws():
+        function(*arguments)
+
+
+def fewer_draws():
+    """Workers try a custom view many times to see if it is random. These tests' views are not."""
+    return mock.patch("tfpipe.engine.behaviour._DRAWS", 4)
+
+
+def end(processes):
+    for process in processes:
+        process.kill()
+        process.join()
 
 
 class Workers:
+    """The workers of one job. Each stays alive for many commands."""
+
     def __init__(self, folder, devices, last_has=None):
         """`devices` has each worker's number of logical devices; `last_has` more variables."""
         self.folder = folder
         self.addresses = addresses_of(len(devices))
+        self.processes, self._commands, self._replies = [], [], []
         own = {len(devices) - 1: last_has or {}}
-        self.processes = [
-            subprocess.Popen(
-                [sys.executable, "-m", "tests.workers", str(count)],
-                env=environment(self.addresses, rank) | own.get(rank, {}),
-                cwd=folder,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                bufsize=0,
-            )
-            for rank, count in enumerate(devices)
-        ]
+        for rank, count in enumerate(devices):
+            # One way each, as a pipe for both ways would be a socket.
+            (commands, ours), (replies, theirs) = _FORKS.Pipe(False), _FORKS.Pipe(False)
+            variables = environment(self.addresses, rank) | own.get(rank, {})
+            started = fork(_serve, count, commands, theirs, folder=folder, variables=variables)
+            self.processes.append(started)
+            self._commands.append(ours)
+            self._replies.append(replies)
+        for rank in range(len(devices)):
+            self.outcome(rank)
 
-    def start(self, flags, own=None, ranks=None, command="evaluate"):
-        """`own` has more flags for some workers, by rank."""
-        for rank in ranks or range(len(self.processes)):
-            arguments = [command, *flags, *(own or {}).get(rank, ())]
-            self.processes[rank].stdin.write(f"{json.dumps(arguments)}\n".encode())
+    def start(self, flags, own=None, command="evaluate"):
+        """`own` has more flags for some workers, by rank. A function's flags are its arguments."""
+        for rank, commands in enumerate(self._commands):
+            commands.send((command, [*flags, *(own or {}).get(rank, ())]))
 
     def has_ended(self, rank):
-        return bool(select.select([self.processes[rank].stdout], [], [], 0)[0])
+        return self._replies[rank].poll()
 
     def outcome(self, rank):
         """The exit status, standard output and standard error."""
-        replies = self.processes[rank].stdout  # Unbuffered, or `select` would miss a line.
-        assert select.select([replies], [], [], 90)[0], f"worker {rank} hangs"
-        return json.loads(replies.readline())
+        assert self._replies[rank].poll(240), f"worker {rank} hangs"
+        return json.loads(self._replies[rank].recv())
+
+    def outcomes(self, ranks=None):
+        return list(zip(*map(self.outcome, ranks or range(len(self.processes))), strict=True))
 
     def run(self, flags, own=None, command="evaluate"):
-        self.start(flags, own, command=command)
-        return list(zip(*map(self.outcome, range(len(self.processes))), strict=True))
+        self.start(flags, own, command)
+        return self.outcomes()
+
+    def send_signal(self, rank, number):
+        os.kill(self.processes[rank].pid, number)
 
     def close(self):
-        for process in self.processes:
-            process.kill()
-            process.communicate()
+        end(self.processes)
 
 
 def wait_until(condition):
@@ -62,39 +100,22 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-def _from_python(keywords):
-    """With a live function, given in both ways."""
-    import tfpipe
+def _serve(devices, commands, replies):
+    import tensorflow as tf
 
-    functions = {"same": lambda image: image}
-    try:
-        results = tfpipe.evaluate(
-            views=["same", functions["same"]], functions=functions, **json.loads(keywords)
-        )
-    except tfpipe.InputError as error:
-        return str(error)
-    return [results.output_dir, results.metrics]
-
-
-def _serve(devices):
     from tfpipe.cli import main, process
 
     process.unwind_on_sigterm()
     process.start_tensorflow(one_thread_a_step=True)
-    import tensorflow as tf
-
     logical = [tf.config.LogicalDeviceConfiguration()] * devices
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
-    for line in sys.stdin:
-        name, *rest = json.loads(line)
+    replies.send('"ready"')
+    while True:
+        name, rest = commands.recv()
         output, errors = io.StringIO(), io.StringIO()
         with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
             try:
-                status = _from_python(*rest) if name == "python" else main.execute([name, *rest])
+                status = name(*rest) if callable(name) else main.execute([name, *rest])
             except SystemExit:
                 status = 128 + signal.SIGTERM
-        print(json.dumps([status, output.getvalue(), errors.getvalue()]), flush=True)
-
-
-if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+        replies.send(json.dumps([status, output.getvalue(), errors.getvalue()]))
