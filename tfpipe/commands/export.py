@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfpipe import files
-from tfpipe.commands.serving import answer, serving_pipeline
+from tfpipe.commands.serving import answer, noise_for, serving_pipeline
 from tfpipe.config.commands import ExportOptions
 from tfpipe.data import exif
 from tfpipe.data.decode import decode_in_graph
@@ -17,6 +16,7 @@ from tfpipe.engine.warmup import settle_outputs
 from tfpipe.errors import InputError
 from tfpipe.report.progress import Reporter
 from tfpipe.store.output_folder import OutputFolder
+from tfpipe.store.run_folder import Note
 
 _GRAPH = "saved_model.pb"
 
@@ -28,14 +28,13 @@ def export(model: Any = None, data: Any = None, **keywords: Any) -> str:
     """
     options = ExportOptions.of({"model": model, "data": data, **keywords})
     path = options.export.export_dir
-    folder = OutputFolder(
-        path, "export", options.input_files, Reporter(quiet=options.output.quiet).note
-    )
+    note = Reporter(quiet=options.output.quiet).note
+    folder = OutputFolder(path, "export", options.input_files, note)
     folder.check_writable([_GRAPH])
     is_empty = all(name.startswith(".") for name, _ in files.entries(path))
     if not (is_empty or (options.output.overwrite and folder.holds_files())):
         raise InputError(f"{path} is not empty. --overwrite replaces an earlier export there.")
-    module = _module(serving_pipeline(options), ignore_exif=options.data.ignore_exif)
+    module = _module(serving_pipeline(options, note), note, ignore_exif=options.data.ignore_exif)
     signatures = {"serving_default": module.serve, "indexed": module.serve_indexed}
     with folder.staging(last=_GRAPH) as stage, files.without_wildcards(str(stage)) as plain:
         tf.saved_model.save(module, plain, signatures)
@@ -60,7 +59,7 @@ def _decoded(content: tf.Tensor) -> tf.Tensor:
         return tf.identity(image)
 
 
-def _module(pipeline: Pipeline, *, ignore_exif: bool) -> tf.Module:
+def _module(pipeline: Pipeline, note: Note, *, ignore_exif: bool) -> tf.Module:
     if any(one.host_steps for one in pipeline.inputs):
         raise InputError(
             "A view that runs on the host cannot be exported, as jpeg and plain functions do. "
@@ -76,12 +75,8 @@ def _module(pipeline: Pipeline, *, ignore_exif: bool) -> tf.Module:
             "An export reads 8-bit JPEG and PNG, as grey or RGB. tfpipe.Predictor can serve deeper "
             "images, and other numbers of channels."
         )
-    noise = np.random.default_rng(0)
-    canvases = tuple(
-        noise.integers(0, 256, (4, *one.canvas.shape), np.uint8) for one in pipeline.inputs
-    )
     step = plain_step(pipeline, "float32")
-    settle_outputs(pipeline, {"index": np.arange(4, dtype=np.int32), "inputs": canvases})
+    settle_outputs(pipeline, noise_for(pipeline), note)
 
     def paint(content: tf.Tensor) -> tuple[Any, tf.Tensor]:
         image = _decoded(content)

@@ -3,14 +3,13 @@
 import dataclasses
 import os
 import threading
-import warnings
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from tfpipe import files
-from tfpipe.commands.serving import answer, serving_pipeline
+from tfpipe.commands.serving import answer, noise_for, serving_pipeline
 from tfpipe.config.commands import PredictOptions
 from tfpipe.config.data import DataOptions
 from tfpipe.data.depth import StoredImage, asked_white
@@ -20,8 +19,10 @@ from tfpipe.data.survey import Survey
 from tfpipe.engine.devices import find_devices, true_float32
 from tfpipe.engine.plan import Pipeline, Plan, open_data
 from tfpipe.engine.scorer import Scorer
-from tfpipe.engine.warmup import warm_up
+from tfpipe.engine.warmup import probe_of, settle_outputs, warm_up
 from tfpipe.errors import InputError, brief
+from tfpipe.report.progress import Reporter
+from tfpipe.store.scores import concatenate
 
 _NAME = "The image"
 
@@ -35,7 +36,8 @@ class Predictor:
 
     def __init__(self, model: Any = None, **options: Any) -> None:
         self._options = PredictOptions.of({"model": model, **options, "batch_size": 1})
-        self._pipeline = serving_pipeline(self._options)
+        self._note = Reporter(quiet=self._options.output.quiet).note
+        self._pipeline = serving_pipeline(self._options, self._note)
         self._bands = {bands_for(model.canvas.channels) for model in self._pipeline.models}
         # 8-bit and deep images have a step each, so that no answer depends on the calls before it.
         self._warmed: dict[bool, tuple[Feed, Scorer]] = {}
@@ -58,7 +60,8 @@ class Predictor:
         feed, scorer = self._warmed[first.is_deep]
         batch = feed.single(feed.painter.of_images(images, _NAME), index)
         task, source = self._pipeline.task, feed.source
-        columns = answer(scorer.whole_result(source, batch))
+        with true_float32():
+            columns = answer(scorer.whole_result(source, batch))
         size = first.values.shape[:2][:: -1 if first.turn.transposes else 1]
         shared = {"index": np.zeros(1, int), "size": np.array([size])}
         scores = task.scoring.on_host(columns, shared, source, with_file=False)
@@ -81,9 +84,12 @@ class Predictor:
             pixels = pixels * np.float32(white / 255)
         source, run = open_data(DataOptions(data=pixels[None]), labelled=False), self._options.run
         plan = Plan(pipeline, source, None, np.zeros(1, np.int32))
-        devices = dataclasses.replace(find_devices(run.tpu, warnings.warn), is_for_latency=True)
+        devices = dataclasses.replace(find_devices(run.tpu, self._note), is_for_latency=True)
         with true_float32():
-            scorer, found = warm_up(plan, run, devices, lambda note: None)
+            if not pipeline.task.trial_images:  # One image's logit may well lie from 0 to 1.
+                probe = concatenate([probe_of(plan), noise_for(pipeline, 3)])
+                settle_outputs(pipeline, probe, self._note)
+            scorer, found = warm_up(plan, run, devices, self._note)
         self.runtime, self.precision, self.devices = found.runtime, found.precision, found.devices
         return plan.feed(), scorer
 
@@ -95,9 +101,12 @@ class Predictor:
                 image = image.fp.read()
             if isinstance(image, Image.Image):
                 return from_pillow(image, bands, ignore_exif=ignore_exif)
-            if isinstance(image, bytes | str | os.PathLike):
-                content = image if isinstance(image, bytes) else files.read(os.fspath(image))
-                return read_image(content, bands, ignore_exif=ignore_exif)
+            if isinstance(image, str | os.PathLike):
+                image = files.read(os.fspath(image))
+            if isinstance(image, bytes | bytearray | memoryview):
+                return read_image(bytes(image), bands, ignore_exif=ignore_exif)
+            if np.ndim(image) < 2:  # A file's bytes would pass for one row of pixels.
+                raise ValueError("give a path, bytes, a Pillow image or an array of pixels")
             pixels = np.atleast_3d(image)
             has_depth = self._options.preprocessing.bit_depth and pixels.dtype.kind in "uif"
             if not (pixels.dtype == np.uint8 or has_depth) or pixels.ndim != 3 or not pixels.size:

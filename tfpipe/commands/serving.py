@@ -3,13 +3,17 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from tfpipe.config.commands import EvaluateOptions
+from tfpipe.data.feed import Batch
 from tfpipe.engine.plan import Pipeline, make_pipeline, make_plan, open_models
 from tfpipe.engine.step import StepResult
 from tfpipe.errors import InputError
+from tfpipe.store.run_folder import Note
 
 
-def serving_pipeline(options: EvaluateOptions) -> Pipeline:
+def serving_pipeline(options: EvaluateOptions, note: Note) -> Pipeline:
     """`--data` is optional, and only names the classes."""
     if options.run.adaptive:
         raise InputError("--adaptive saves time by repacking a data set, so it cannot serve.")
@@ -24,7 +28,19 @@ def serving_pipeline(options: EvaluateOptions) -> Pipeline:
         found = make_plan(options, labelled=True, is_for_scoring=False).pipeline
     if len(found.models) > 1 and not found.has_ensemble:
         raise InputError("Serving takes one model, or several with --ensemble.")
+    for text in (text for model in found.models for text in model.runtime.model.notes):
+        note(text)
     return dataclasses.replace(found, is_labelled=False, keeps_outputs=False)
+
+
+def noise_for(pipeline: Pipeline, count: int = 4) -> Batch:
+    """Images that show whether a model gives logits or probabilities, where there is no data."""
+    noise = np.random.default_rng(0)
+    inputs = tuple(
+        noise.integers(0, 256, (count, *one.canvas.shape), np.uint8).astype(one.canvas.dtype)
+        for one in pipeline.inputs
+    )
+    return {"index": np.arange(count, dtype=np.int32), "inputs": inputs}
 
 
 def answer(result: StepResult) -> dict[str, Any]:

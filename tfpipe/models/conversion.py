@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from tfpipe.errors import recorded_warnings
 from tfpipe.models.fusion import absorb_pools_padding
-from tfpipe.models.layout import chosen_output
+from tfpipe.models.layout import chosen_name, chosen_output
 from tfpipe.views.geometry import Size
 
 
@@ -72,7 +72,7 @@ def _from_onnx(ov: Any, core: Any, source: Any, size: Size) -> Any:
     file = source.model.call
     converted = _read(core, {"tfpipe.onnx": file.content, **file.weights})
     named = {name: one for one in converted.outputs for name in one.get_names()}
-    output = chosen_output({name: named[name] for name in file.outputs}, source.output_name)
+    output = named[chosen_name(file.outputs, source.output_name)]
     return _channels_last(ov, converted, output, source, size)
 
 

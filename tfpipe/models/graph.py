@@ -98,6 +98,10 @@ class Graph:
         inner = (node for function in self.library.function for node in function.node_def)
         return any("PyFunc" in node.op for node in [*self.nodes.values(), *inner])
 
+    def has_lookup_table(self) -> bool:
+        """Or another resource that is no variable. Freezing leaves it behind."""
+        return not self.readers().keys() <= {self.input, *self.nodes, *self.constants}
+
     def digest(self) -> str:
         """Changes with any operation or weight, and not with the names that Keras made up."""
         place = {self.input: 0}
@@ -139,6 +143,7 @@ class Graph:
 def freeze(function: Any) -> Graph:
     """Turns a concrete function of one tensor, with one result, into a `Graph`."""
     if not _is_flat(function.graph):
+        function.graph.clear_collection("table_initializer")  # Its copy would log a warning.
         # This also inlines calls and handles control flow, but copies the weights many times.
         function = convert_variables_to_constants_v2(function, lower_control_flow=False)
     definition = function.graph.as_graph_def()

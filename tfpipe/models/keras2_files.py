@@ -9,8 +9,9 @@ from typing import Any
 import keras
 
 from tfpipe.models import keras2_allowed as allowed
+from tfpipe.models.hdf5_checks import refuse_other_files
 from tfpipe.models.keras2_safety import refuse_code, refuse_unlisted
-from tfpipe.models.keras_configs import SavedConfig, objects_in, refuse_other_files
+from tfpipe.models.keras_configs import SavedConfig, objects_in
 from tfpipe.models.runtime import from_extra
 
 

@@ -4,11 +4,12 @@ import dataclasses
 import json
 import zipfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import h5py
 
 from tfpipe.errors import InputError, brief
+from tfpipe.models.hdf5_checks import refuse_zeroed_heap
 
 HOLDS_CODE = (
     "it holds Python code, such as a Lambda layer's, which tfpipe does not run. Build the model "
@@ -27,6 +28,7 @@ def read_config(local: str, path: str) -> SavedConfig:
     """`path` is the file as the user named it."""
     try:
         if is_hdf5 := h5py.is_hdf5(local):
+            refuse_zeroed_heap(local)
             with h5py.File(local) as file:
                 text, version = file.attrs.get("model_config"), file.attrs.get("keras_version", "")
             if text is None:
@@ -61,31 +63,6 @@ def values_in(config: Any) -> Iterator[Any]:
 def objects_in(config: Any) -> Iterator[dict[str, Any]]:
     """All that Keras could make an object of."""
     return (one for one in values_in(config) if isinstance(one, dict) and "class_name" in one)
-
-
-def refuse_other_files(path: str) -> None:
-    """HDF5 can take a group or an array from any other file on the machine."""
-    if h5py.is_hdf5(path):
-        _refuse_links(path)
-    if path.endswith(".keras") and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive, archive.open("model.weights.h5") as member:
-            _refuse_links(member)
-
-
-def _refuse_links(source: str | IO[bytes]) -> None:
-    def leads_out(name: bytes, link: Any) -> bool | None:
-        if link.type != h5py.h5l.TYPE_HARD:
-            return True
-        item = file[name]
-        is_elsewhere = isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)
-        return True if is_elsewhere else None  # Anything but None ends the visit.
-
-    with h5py.File(source) as file:
-        if file.id.links.visit(leads_out, info=True):
-            raise ValueError(
-                "it has HDF5 links or external storage, which can read other files. Keras writes "
-                "neither: save the model again."
-            )
 
 
 def unknown(name: Any) -> str:

@@ -7,9 +7,10 @@ from typing import Any
 import keras
 
 from tfpipe import files, imports
-from tfpipe.errors import InputError, brief
+from tfpipe.errors import InputError, brief, recorded_warnings
 from tfpipe.models.keras2_files import read_keras2_file
 from tfpipe.models.keras_configs import HOLDS_CODE, SavedConfig, objects_in, read_config, unknown
+from tfpipe.models.weights import check_same_variables
 
 _UNKNOWN = re.compile(r"(?:Unknown [\w ]+:|Could not locate \w+) '([^']+)'")
 
@@ -33,7 +34,11 @@ def read_keras_file(path: str, custom_objects: str | None) -> keras.Model:
 
 def _read_keras3_file(local: str, saved: SavedConfig, objects: dict[str, Any]) -> keras.Model:
     if not (saved.is_hdf5 and _locate_operations(saved.config, objects)):
-        return keras.saving.load_model(local, objects, compile=False, safe_mode=True)
+        with recorded_warnings() as warned:
+            model = keras.saving.load_model(local, objects, compile=False, safe_mode=True)
+        if warned:  # The check saves the weights again, which takes time.
+            check_same_variables(model, local)
+        return model
     config = {
         "module": "keras.src.models",
         "registered_name": saved.config["class_name"],

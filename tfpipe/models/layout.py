@@ -3,7 +3,7 @@
 `library` is `tf` for tensors, and `np` for arrays.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -29,16 +29,20 @@ def from_own_layout(model: Model, output: Any, library: Any) -> Any:
 
 
 def chosen_output(outputs: Any, name: str | None) -> Any:
-    result = dict(_named(outputs))
-    if name is None and len(result) == 1:
-        return next(iter(result.values()))
+    named = dict(_named(outputs))
+    return named[chosen_name(named, name)]
+
+
+def chosen_name(names: Collection[str], name: str | None) -> str:
+    if name is None and len(names) == 1:
+        return next(iter(names))
     if name is None:
         raise InputError(
-            f"The model's outputs are {', '.join(result)}. Pick one with --output_name."
+            f"The model's outputs are {', '.join(names)}. Pick one with --output_name."
         )
-    if str(name) not in result:
-        raise InputError(f"The model has no output {name!r}.{suggestion(str(name), result)}")
-    return result[str(name)]
+    if str(name) not in names:
+        raise InputError(f"The model has no output {name!r}.{suggestion(str(name), names)}")
+    return str(name)
 
 
 def _named(result: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:

@@ -20,6 +20,7 @@ from tfpipe.models.keras_models import (
     load_keras,
 )
 from tfpipe.models.model import Model, image_input
+from tfpipe.models.runtime import while_loading
 from tfpipe.models.runtimes import litert, onnx_runtime, pytorch
 
 _DEPLOYED_FILES = {".onnx": onnx_runtime.read, ".tflite": litert.read}
@@ -194,11 +195,8 @@ def _refuse_weights(weights: str | None, kind: str) -> None:
 
 
 def _read_saved_model(path: str) -> Any:
-    try:
-        with files.without_wildcards(path) as folder:
-            return tf.saved_model.load(folder)
-    except Exception as error:
-        raise InputError(f"Cannot load the SavedModel {path}: {brief(error)}") from error
+    with while_loading(f"the SavedModel {path}"), files.without_wildcards(path) as folder:
+        return tf.saved_model.load(folder)
 
 
 def _from_saved_model(name: str, loaded: Any) -> Model:

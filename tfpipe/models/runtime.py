@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import importlib
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tfpipe.errors import InputError, brief
-from tfpipe.models.layout import chosen_output, from_own_layout, in_own_layout
+from tfpipe.models.layout import from_own_layout, in_own_layout
 from tfpipe.models.model import Model
 from tfpipe.models.preprocessing import Normalization
 from tfpipe.views.geometry import Size
@@ -20,6 +21,7 @@ from tfpipe.views.geometry import Size
 Forward = Callable[[Any], Any]
 # Takes a weight's value, and returns what stands for it in the graph.
 Holder = Callable[[Any], Any]
+_NODE = re.compile(r" for '\{\{node .*?\)'")
 
 
 class Runtime(abc.ABC):
@@ -83,8 +85,8 @@ class HostRuntime(Runtime):
         self.output_shape = list(tried[0].shape[1:])
 
     @abc.abstractmethod
-    def call(self, precision: str | None, streams: int) -> Callable[[np.ndarray], Any]:
-        """From images in the model's own layout to all its outputs."""
+    def call(self, precision: str | None, streams: int) -> Forward:
+        """From images to the chosen output, both in the model's own layout."""
 
     def images_a_call(self) -> int | None:
         return self.model.shape[0]
@@ -92,21 +94,26 @@ class HostRuntime(Runtime):
     def forward(
         self, precision: str | None, hold: Holder | None = None, streams: int = 1
     ) -> Forward:
-        call, model = self.call(precision, streams), self.model
+        call, model, size = self.call(precision, streams), self.model, self.images_a_call()
+
+        def one_call(images: np.ndarray) -> np.ndarray:
+            output = call(images)
+            if output.shape[:1] == images.shape[:1]:
+                return output
+            if len(images) > 1:
+                raise ShapeError(f"{model.name} gives {output.shape} for {len(images)} images.")
+            return output[None]
+
+        # All else is done once a batch, as a small model's call takes only microseconds.
+        calls = in_calls_of(size, one_call) if size else one_call
 
         def run(images: np.ndarray) -> np.ndarray:
             with blaming(model.name, images.shape[1:3]):
-                outputs = call(np.ascontiguousarray(in_own_layout(model, images, np)))
-                output = np.asarray(chosen_output(outputs, self.output_name))
-            if output.shape[:1] != images.shape[:1] and len(images) > 1:
-                raise ShapeError(f"{model.name} gives {output.shape} for {len(images)} images.")
-            if output.shape[:1] != images.shape[:1]:
-                output = output[None]
+                output = calls(np.ascontiguousarray(in_own_layout(model, images, np)))
             output = from_own_layout(model, output, np).astype(np.float32)
             return output[:, None] if output.ndim == 1 else output
 
-        size = self.images_a_call()
-        return in_calls_of(size, run) if size else run
+        return run
 
 
 def in_calls_of(size: int, forward: Forward) -> Forward:
@@ -133,9 +140,21 @@ def blaming(name: str, size: tuple[int, ...]) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise ShapeError(
-            f"{name} fails on images of {size[0]}x{size[1]}: {brief(error)}"
-        ) from error
+        # Keras puts the cause in bold, among a layer's arguments. TensorFlow adds a node's source.
+        text = str(getattr(error, "message", error)).rpartition("\x1b[1m")[2].partition("\x1b")[0]
+        cause = brief(ValueError(_NODE.sub("", text)) if text else error)
+        raise ShapeError(f"{name} fails on images of {size[0]}x{size[1]}: {cause}") from error
+
+
+@contextlib.contextmanager
+def while_loading(name: str) -> Iterator[None]:
+    """A library may raise anything for a file that is damaged."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Cannot load {name}: {brief(error)}") from error
 
 
 def from_extra(module: str, extra: str, purpose: str) -> Any:

@@ -15,8 +15,8 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 
 from tfpipe import files
 from tfpipe.errors import InputError, brief
+from tfpipe.models.hdf5_checks import refuse_other_files, refuse_zeroed_heap
 from tfpipe.models.keras2_models import is_keras2, keras_of
-from tfpipe.models.keras_configs import refuse_other_files
 
 # What a checkpoint or a weights file holds besides the model's own variables.
 _TRAINING_STATE = re.compile(
@@ -31,10 +31,12 @@ def load_weights(model: keras.Model, path: str) -> None:
             if not files.exists(path):
                 raise ValueError("there is no such file")
             with files.as_local(path) as local:
+                if h5py.is_hdf5(local):
+                    refuse_zeroed_heap(local)
                 if is_keras2(model):
                     refuse_other_files(local)
                 model.load_weights(local)
-                _refuse_spare_variables(model, local)
+                check_same_variables(model, local)
         else:
             folder, name = os.path.split(_latest(path) if files.is_folder(path) else path)
             with files.without_wildcards(folder) as plain:
@@ -54,8 +56,11 @@ def _latest(folder: str) -> str:
     return files.join(folder, os.path.basename(state.model_checkpoint_path))
 
 
-def _refuse_spare_variables(model: keras.Model, path: str) -> None:
-    """Keras passes over a file's spare layers in silence, except in its old format."""
+def check_same_variables(model: keras.Model, path: str) -> None:
+    """Keras passes over a file's spare layers in silence, except in its old format.
+
+    It leaves layers in a list of lists random if the file lacks them, as older releases' do.
+    """
     if path.endswith(".keras"):
         with zipfile.ZipFile(path) as archive, archive.open("model.weights.h5") as member:
             stored = _variables_in(member)
@@ -66,6 +71,8 @@ def _refuse_spare_variables(model: keras.Model, path: str) -> None:
         own = _variables_in(own_path)
     if len(stored) > len(own):
         raise ValueError(f"the model has no place for its variable {min(stored - own)}")
+    if 0 < len(stored) < len(own):  # The old format has other names.
+        raise ValueError(f"it has no value for the model's variable {min(own - stored)}")
 
 
 def _variables_in(file: str | IO[bytes]) -> set[str]:

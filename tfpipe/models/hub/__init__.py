@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from tfpipe import files
 from tfpipe.config.model_names import is_address
-from tfpipe.errors import InputError, brief, recorded_warnings
+from tfpipe.errors import InputError, recorded_warnings
 from tfpipe.models.hub import keras_presets, timm_models, transformers_models
 from tfpipe.models.hub.hub_model import HubModel
 from tfpipe.models.hub.repository import Repository, open_repository
-from tfpipe.models.runtime import from_extra
+from tfpipe.models.runtime import from_extra, while_loading
 
 
 def is_hub_model(text: str) -> bool:
@@ -20,13 +20,8 @@ def is_hub_model(text: str) -> bool:
 
 
 def open_hub_model(text: str, *, prefers_torch: bool) -> HubModel:
-    try:
-        with _quietly(), open_repository(text) as repository:
-            return _open(repository, prefers_torch)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"Cannot load {text}: {brief(error)}") from error
+    with while_loading(text), _quietly(), open_repository(text) as repository:
+        return _open(repository, prefers_torch)
 
 
 def _open(repository: Repository, prefers_torch: bool) -> HubModel:

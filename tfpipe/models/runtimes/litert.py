@@ -2,6 +2,7 @@
 
 import hashlib
 import queue
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -9,22 +10,17 @@ import numpy as np
 import tensorflow as tf
 
 from tfpipe import files
-from tfpipe.errors import InputError, brief
 from tfpipe.host import cores
 from tfpipe.models.endings import evident_outputs
-from tfpipe.models.layout import chosen_output
+from tfpipe.models.layout import chosen_name
 from tfpipe.models.model import Model, image_input
-from tfpipe.models.runtime import HostRuntime, from_extra
+from tfpipe.models.runtime import Forward, HostRuntime, from_extra, while_loading
 
 
 def read(path: str) -> Model:
     content = files.read(path)
-    try:
+    with while_loading(path):
         inputs = _interpreter(content, 1).get_input_details()
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"Cannot load {path}: {brief(error)}") from error
     shapes = [[int(s) if s > 0 else None for s in one["shape_signature"]] for one in inputs]
     shape, dtype = image_input(path, shapes), tf.as_dtype(inputs[0]["dtype"])
     model = Model(path, content, shape, dtype, LiteRt.name)
@@ -47,25 +43,25 @@ class LiteRt(HostRuntime):
         interpreter = _interpreter(self.model.call, 1)
         operations = interpreter._get_ops_details()  # No public call lists them.
         makers = {index: one for one in reversed(operations) for index in one["outputs"]}
-        places = {name: one["index"] for name, one in _outputs(interpreter).items()}
         return evident_outputs(
-            makers.get(chosen_output(places, self.output_name)),
+            makers.get(_chosen_output(interpreter, self.output_name)["index"]),
             lambda node: node["op_name"],
             lambda node: map(makers.get, node["inputs"]),
         )
 
-    def call(self, precision: str | None, streams: int) -> Callable[[np.ndarray], Any]:
-        idle: dict[Any, queue.SimpleQueue] = {}  # An interpreter is not thread-safe.
+    def call(self, precision: str | None, streams: int) -> Forward:
+        idle = defaultdict[Any, Any](queue.SimpleQueue)  # An interpreter is not thread-safe.
+        threads = max(1, cores() // streams)
 
-        def run(images: np.ndarray) -> Any:
-            waiting = idle.setdefault(images.shape, queue.SimpleQueue())
+        def run(images: np.ndarray) -> np.ndarray:
+            waiting = idle[images.shape]
             try:
                 ready = waiting.get_nowait()
             except queue.Empty:
-                ready = _ready(self.model.call, images.shape, max(1, cores() // streams))
-            outputs = ready(images)
+                ready = _ready(self.model.call, images.shape, self.output_name, threads)
+            output = ready(images)
             waiting.put(ready)
-            return outputs
+            return output
 
         return run
 
@@ -75,38 +71,36 @@ def _interpreter(content: bytes, threads: int) -> Any:
     return library.Interpreter(model_content=content, num_threads=threads)
 
 
-def _outputs(interpreter: Any) -> dict[str, Any]:
-    for key in interpreter.get_signature_list():  # It has the names that Keras gave.
-        return dict(interpreter.get_signature_runner(key).get_output_details())
-    return {one["name"]: one for one in interpreter.get_output_details()}
+def _chosen_output(interpreter: Any, name: str | None) -> dict[str, Any]:
+    outputs = {one["name"]: one for one in interpreter.get_output_details()}
+    for key in list(interpreter.get_signature_list())[:1]:  # It has the names that Keras gave.
+        outputs = interpreter.get_signature_runner(key).get_output_details()
+    return outputs[chosen_name(outputs, name)]
 
 
-def _ready(content: bytes, shape: tuple[int, ...], threads: int) -> Callable[[np.ndarray], Any]:
+def _ready(
+    content: bytes, shape: tuple[int, ...], output_name: str | None, threads: int
+) -> Forward:
     interpreter = _interpreter(content, threads)
     (given,) = interpreter.get_input_details()
-    outputs = _outputs(interpreter)
+    made = _chosen_output(interpreter, output_name)
     if tuple(given["shape"]) != shape:
         interpreter.resize_tensor_input(given["index"], shape)
     interpreter.allocate_tensors()
+    quantised, (scale, zero) = _quantiser(given), made["quantization"]
 
-    def run(images: np.ndarray) -> Any:
-        interpreter.set_tensor(given["index"], _quantised(images, given))
+    def run(images: np.ndarray) -> np.ndarray:
+        interpreter.set_tensor(given["index"], quantised(images))
         interpreter.invoke()
-        return {
-            name: _real(interpreter.get_tensor(one["index"]), one) for name, one in outputs.items()
-        }
+        output = interpreter.get_tensor(made["index"])
+        return (output.astype(np.float32) - zero) * scale if scale else output
 
     return run
 
 
-def _quantised(values: np.ndarray, details: dict[str, Any]) -> np.ndarray:
+def _quantiser(details: dict[str, Any]) -> Callable[[np.ndarray], np.ndarray]:
     (scale, zero), dtype = details["quantization"], details["dtype"]
-    if np.issubdtype(dtype, np.integer):
-        limits = np.iinfo(dtype)
-        values = np.rint(values / np.float32(scale or 1) + zero).clip(limits.min, limits.max)
-    return values.astype(dtype, copy=False)
-
-
-def _real(values: np.ndarray, details: dict[str, Any]) -> np.ndarray:
-    scale, zero = details["quantization"]
-    return (values.astype(np.float32) - zero) * scale if scale else values
+    if not np.issubdtype(dtype, np.integer):
+        return lambda values: values.astype(dtype, copy=False)
+    step, least, most = np.float32([scale or 1, np.iinfo(dtype).min, np.iinfo(dtype).max])
+    return lambda values: np.rint(values / step + zero).clip(least, most).astype(dtype)

@@ -3,19 +3,18 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfpipe import files
-from tfpipe.errors import InputError, brief
 from tfpipe.host import cores
 from tfpipe.models.endings import evident_outputs
-from tfpipe.models.layout import chosen_output
+from tfpipe.models.layout import chosen_name
 from tfpipe.models.model import Model, image_input
-from tfpipe.models.runtime import HostRuntime, from_extra
+from tfpipe.models.runtime import Forward, HostRuntime, from_extra, while_loading
 
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
@@ -43,7 +42,7 @@ class OnnxFile:
 def read(path: str) -> Model:
     _library()
     content = files.read(path)
-    try:
+    with while_loading(path):
         folder = os.path.dirname(path)
         parsed = from_extra("onnx", "onnx", "An .onnx file").load_model_from_string(content)
         weights = {name: files.read(files.join(folder, name)) for name in _weight_files(parsed)}
@@ -54,10 +53,6 @@ def read(path: str) -> Model:
         }
         file = OnnxFile(content, weights, [one.name for one in parsed.graph.output], makers)
         inputs = file.session(1).get_inputs()
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"Cannot load {path}: {brief(error)}") from error
     shapes = [
         [side if isinstance(side, int) and side > 0 else None for side in one.shape]
         for one in inputs
@@ -77,21 +72,21 @@ class OnnxRuntime(HostRuntime):
 
     def evident_outputs(self) -> str | None:
         file = self.model.call
-        name = chosen_output({name: name for name in file.outputs}, self.output_name)
+        name = chosen_name(file.outputs, self.output_name)
         return evident_outputs(
             file.makers.get(name), lambda node: node[0], lambda node: map(file.makers.get, node[1])
         )
 
-    def call(self, precision: str | None, streams: int) -> Callable[[np.ndarray], Any]:
+    def call(self, precision: str | None, streams: int) -> Forward:
         session = self.model.call.session(max(1, cores() // streams))
-        name, outputs = session.get_inputs()[0].name, self.model.call.outputs
-        dtype = self.model.dtype
+        name, dtype = session.get_inputs()[0].name, self.model.dtype
+        wanted = [chosen_name(self.model.call.outputs, self.output_name)]
 
-        def run(images: np.ndarray) -> Any:
+        def run(images: np.ndarray) -> np.ndarray:
             if dtype.is_integer:
                 images = np.rint(images).clip(dtype.min, dtype.max)
-            found = session.run(outputs, {name: images.astype(dtype.as_numpy_dtype, copy=False)})
-            return dict(zip(outputs, found, strict=True))
+            (output,) = session.run(wanted, {name: images.astype(dtype.as_numpy_dtype, copy=False)})
+            return np.asarray(output)
 
         return run
 

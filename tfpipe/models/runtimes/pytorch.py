@@ -6,7 +6,7 @@ import functools
 import hashlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tfpipe.errors import InputError, brief
 from tfpipe.models.endings import evident_outputs
 from tfpipe.models.layout import chosen_output
 from tfpipe.models.model import Model
-from tfpipe.models.runtime import HostRuntime, from_extra
+from tfpipe.models.runtime import Forward, HostRuntime, from_extra
 from tfpipe.views.geometry import Size
 
 # A module may keep state between its layers, and one call already uses all the cores.
@@ -105,18 +105,13 @@ class PyTorch(HostRuntime):
 
         return torch.zeros(2, self.model.image_shape[2], *self.sizes[0], device=self._device)
 
-    def call(self, precision: str | None, streams: int) -> Callable[[np.ndarray], Any]:
+    def call(self, precision: str | None, streams: int) -> Forward:
         import torch
 
         is_mixed = precision in self.precisions
         narrow = getattr(torch, precision) if precision and is_mixed else None
 
-        def as_array(output: Any) -> Any:
-            if not torch.is_tensor(output):
-                return output
-            return (output.float() if output.is_floating_point() else output).cpu().numpy()
-
-        def run(images: np.ndarray) -> Any:
+        def run(images: np.ndarray) -> np.ndarray:
             with (
                 _ONE_AT_A_TIME,
                 _without_tf32() if self.is_on_gpu else contextlib.nullcontext(),
@@ -127,7 +122,8 @@ class PyTorch(HostRuntime):
                 pixels = torch.tensor(images, device=self._device)
                 if precision and self._takes_channels_last:
                     pixels = pixels.contiguous(memory_format=torch.channels_last)
-                return torch.utils._pytree.tree_map(as_array, self.model.call(pixels))
+                output = torch.as_tensor(chosen_output(self.model.call(pixels), self.output_name))
+                return (output.float() if output.is_floating_point() else output).cpu().numpy()
 
         return run
 

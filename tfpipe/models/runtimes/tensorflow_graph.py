@@ -131,13 +131,21 @@ def _trace(model: Model, size: Size, output_name: str | None) -> Any:
 
 def _frozen(function: Any, name: str) -> Graph:
     try:
-        return freeze(function)
+        graph = freeze(function)
     except (ValueError, tf.errors.OpError) as error:
+        if "incompatible with expected resource" not in str(error):
+            raise InputError(f"Cannot freeze {name}: {brief(error)}") from error
         raise InputError(
-            f"Cannot freeze {name}. Does it change its variables as it runs, as dropout that is "
-            "forced on does? Keras's export leaves random augmentation layers on: give the .keras "
-            "file, or export without them. " + brief(error)
+            f"{name} changes its variables as it runs, so no run could be repeated. Is dropout "
+            "forced on? Keras's export leaves random augmentation layers on: give the .keras file, "
+            "or export without them."
         ) from error
+    if graph.has_lookup_table():
+        raise InputError(
+            f"The output of {name} depends on a lookup table, which tfpipe cannot copy. Pick "
+            "another with --output_name, or give a Python function of a batch that calls the model."
+        )
+    return graph
 
 
 def _output_shape(function: Any) -> list[int]:
