@@ -12,7 +12,7 @@ import tf_keras
 from tf_keras import layers
 
 import tfpipe
-from tests.test_loading import IMAGES, SHAPE, assert_close, load, outputs
+from tests.loaded import IMAGES, SHAPE, assert_close, load, outputs
 from tfpipe import imports
 from tfpipe.errors import InputError
 from tfpipe.models import keras2_allowed

@@ -47,6 +47,7 @@ def test_the_export_and_the_predictor_give_evaluates_predictions(pets, options):
 
     predictor = tfpipe.Predictor(**{**options, "data": None, "class_names": CLASSES})
     forms = [paths[0], paths[1].read_bytes(), Image.open(paths[2]), pets.images[3]]
+    forms += [bytearray(paths[4].read_bytes()), memoryview(paths[5].read_bytes())]
     for index, image in enumerate(forms):
         answer = predictor(image, index=index)
         assert answer["prediction"] == rows[index]["prediction"]
@@ -54,9 +55,19 @@ def test_the_export_and_the_predictor_give_evaluates_predictions(pets, options):
     turned = Image.fromarray(np.rot90(pets.images[0]))
     turned.getexif()[0x0112] = 6
     assert predictor(turned)["confidence"] == pytest.approx(expected[0], abs=1e-4)
-    for wrong in (b"not an image", noise(9, 13, 4), pets.images[0] / 255):
+    encoded = np.fromfile(paths[0], np.uint8)
+    for wrong in (b"not an image", encoded, noise(9, 13, 4), pets.images[0] / 255):
         with pytest.raises(tfpipe.InputError, match="Cannot read"):
             predictor(wrong)
+
+
+def test_one_logit_that_lies_from_0_to_1_is_no_probability():
+    def logit(images):
+        return images.std((1, 2, 3)) * 20 + 0.25
+
+    predictor = tfpipe.Predictor(logit, normalize="unit", image_size="9x13")
+    answer = predictor(np.zeros((9, 13, 3), np.uint8))
+    assert answer["confidence"] == pytest.approx(1 / (1 + np.exp(-0.25)))
 
 
 def test_a_host_view_is_not_exported(options):
