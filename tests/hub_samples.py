@@ -58,5 +58,5 @@ def assert_same_logits(found, expected, is_keras, batch=BATCH):
         if is_keras:
             logits = tf.function(found.network)(batch.permute(0, 2, 3, 1).numpy())
         else:
-            logits = torch.jit.trace(found.network, batch, check_trace=False)(batch)
+            logits = found.network(batch)
     np.testing.assert_allclose(logits, expected.detach(), atol=1e-3 * expected.std().item())

@@ -33,7 +33,7 @@ SWIN = {"embed_dim": 8, "depths": [2, 1], "num_heads": [1, 2], "window_size": 4,
         ("resnet18", {}, True),
         ("mobilenetv3_small_050", {}, True),
         ("mobilenetv3_small_050", {"global_pool": "max"}, False),
-        ("mobilenetv2_035", {}, False),
+        ("test_resnet", {}, False),
     ],
 )
 def test_a_timm_model_gives_timms_logits(architecture, arguments, is_keras, capfd):

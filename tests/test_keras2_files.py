@@ -300,19 +300,22 @@ TRAINING = {
     "steps": 12,
     "batch_size": 16,
     "learning_rate": 0.03,
+    "views": "identity",
     "quiet": True,
 }
 
 
 def test_a_study_repeats_and_leaves_the_model_as_it_was():
-    model = trained(mobile())
+    steps = layers.Activation("hard_sigmoid"), layers.BatchNormalization(), layers.Dropout(0.3)
+    model = functional(*steps)
     model.save("m.h5")
     before = model.get_weights()
     options = TRAINING | {"augmentations": "vflip", "seeds": 1, "test_data": examples(8, 3)}
-    losses = [
-        tfpipe.study(model=given, output_dir=name, **options).clean["training_loss"]["mean"]
+    studies = [
+        tfpipe.study(model=given, output_dir=name, switch_off=name == "live", **options)
         for name, given in [("file", "m.h5"), ("live", model)]
     ]
+    losses = [one.clean["training_loss"]["mean"] for one in studies]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     assert losses[0] < np.log(4)
     np.testing.assert_equal(model.get_weights(), before)

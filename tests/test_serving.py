@@ -1,7 +1,5 @@
 import io
-import json
-import subprocess
-import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,18 +12,7 @@ from tfpipe.config.commands import EvaluateOptions, ExportOptions, PredictOption
 from tfpipe.config.training import PseudoLabelOptions
 from tfpipe.data.exif import upright
 
-VIEWS = "flip, rotate(uniform(-20, 20)) * noise(0.05), blur(1)"
-SERVE = """
-import json, sys
-sys.modules["tfpipe"] = None
-import tensorflow as tf
-images = tf.constant([open(path, "rb").read() for path in sys.argv[1:]])
-signatures = tf.saved_model.load("exported").signatures
-found = signatures["indexed"](images=images, index=tf.range(len(images)))
-first = signatures["serving_default"](images=images[:1])
-names = [name.decode() for name in found["class_name"].numpy()]
-print(json.dumps([names, found["confidence"].numpy().tolist(), float(first["confidence"][0])]))
-"""
+VIEWS = "hflip * blur(1), rotate(uniform(-20, 20)) * noise(0.05)"
 
 
 @pytest.fixture
@@ -38,10 +25,14 @@ def test_the_export_and_the_predictor_give_evaluates_predictions(pets, options):
     expected = [float(row["confidence"]) for row in rows]
     tfpipe.export(**options)
     paths = [pets.folder / id_ for id_ in pets.ids]
-    served = subprocess.run([sys.executable, "-c", SERVE, *paths], capture_output=True, check=True)
-    names, confidences, first = json.loads(served.stdout)
-    assert names == [row["prediction"] for row in rows]
-    np.testing.assert_allclose([*confidences, first], [*expected, expected[0]], atol=1e-4)
+    assert b"PyFunc" not in Path("exported/saved_model.pb").read_bytes()  # So it needs no tfpipe.
+    signatures = tf.saved_model.load("exported").signatures
+    images = tf.constant([path.read_bytes() for path in paths])
+    served = signatures["indexed"](images=images, index=tf.range(len(paths)))
+    assert served["class_name"].numpy().astype(str).tolist() == [row["prediction"] for row in rows]
+    np.testing.assert_allclose(served["confidence"], expected, atol=1e-4)
+    first = signatures["serving_default"](images=images[:1])
+    np.testing.assert_allclose(first["confidence"], expected[:1], atol=1e-4)
     with pytest.raises(tfpipe.InputError, match="not empty"):
         tfpipe.export(**options)
 
@@ -99,7 +90,7 @@ def test_the_preview_shows_the_models_exact_input(pets):
 
 
 def test_without_labels_the_default_is_the_identity_view(pets):
-    assert tfpipe.predict(**pets.options, limit=2).views == ["identity"]
+    assert tfpipe.predict(**pets.options, limit=2, runtime="tensorflow").views == ["identity"]
     for options in (PredictOptions, ExportOptions, PseudoLabelOptions):
         assert options.of({}).views.policy.names == ["identity"]
     assert EvaluateOptions.of({"views": "flip"}).recorded() == {"views": "flip"}

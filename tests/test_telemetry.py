@@ -1,6 +1,7 @@
 """No runtime reports to its makers, or keeps anything to report later."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests import deployed, samples
+from tests import samples
+from tests.subjects import subject
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="Sockets are blocked with seccomp."),
@@ -43,8 +45,8 @@ def test_a_socket_would_be_noticed():
 
 def test_no_runtime_opens_a_socket_or_leaves_a_record():
     samples.small_model().save("m.keras")
-    deployed.as_tflite(samples.small_model(), Path("m.tflite"))
-    deployed.as_onnx(deployed.torch_net(False), "m.onnx", samples.noise(1, 9, 13, 3).astype("f"))
+    for suffix in ("onnx", "tflite"):
+        shutil.copy(subject(suffix).model, f"m.{suffix}")
     done = offline(EVERY_RUNTIME)
     assert done.returncode == 0, done.stderr[-2000:]
     assert list(samples.snapshot("home")) == [Path("home/.keras/keras.json")]
