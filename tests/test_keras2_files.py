@@ -306,8 +306,7 @@ TRAINING = {
 
 
 def test_a_study_repeats_and_leaves_the_model_as_it_was():
-    steps = layers.Activation("hard_sigmoid"), layers.BatchNormalization(), layers.Dropout(0.3)
-    model = functional(*steps)
+    model = trained(mobile())
     model.save("m.h5")
     before = model.get_weights()
     options = TRAINING | {"augmentations": "vflip", "seeds": 1, "test_data": examples(8, 3)}
