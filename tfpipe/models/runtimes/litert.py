@@ -102,5 +102,5 @@ def _quantiser(details: dict[str, Any]) -> Callable[[np.ndarray], np.ndarray]:
     (scale, zero), dtype = details["quantization"], details["dtype"]
     if not np.issubdtype(dtype, np.integer):
         return lambda values: values.astype(dtype, copy=False)
-    step, least, most = np.float32([scale or 1, np.iinfo(dtype).min, np.iinfo(dtype).max])
+    step, least, most = map(np.float32, (scale or 1, np.iinfo(dtype).min, np.iinfo(dtype).max))
     return lambda values: np.rint(values / step + zero).clip(least, most).astype(dtype)
