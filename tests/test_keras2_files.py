@@ -12,7 +12,7 @@ import tf_keras
 from tf_keras import layers
 
 import tfpipe
-from tests.test_loading import IMAGES, SHAPE, assert_close, load, outputs
+from tests.loaded import IMAGES, SHAPE, assert_close, load, outputs
 from tfpipe import imports
 from tfpipe.errors import InputError
 from tfpipe.models import keras2_allowed
@@ -300,6 +300,7 @@ TRAINING = {
     "steps": 12,
     "batch_size": 16,
     "learning_rate": 0.03,
+    "views": "identity",
     "quiet": True,
 }
 
@@ -309,10 +310,11 @@ def test_a_study_repeats_and_leaves_the_model_as_it_was():
     model.save("m.h5")
     before = model.get_weights()
     options = TRAINING | {"augmentations": "vflip", "seeds": 1, "test_data": examples(8, 3)}
-    losses = [
-        tfpipe.study(model=given, output_dir=name, **options).clean["training_loss"]["mean"]
+    studies = [
+        tfpipe.study(model=given, output_dir=name, switch_off=name == "live", **options)
         for name, given in [("file", "m.h5"), ("live", model)]
     ]
+    losses = [one.clean["training_loss"]["mean"] for one in studies]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     assert losses[0] < np.log(4)
     np.testing.assert_equal(model.get_weights(), before)
