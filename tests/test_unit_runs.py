@@ -58,6 +58,15 @@ def by_unit(run):
     return run("pooled", pool_units=True, shard="0/2")
 
 
+def test_only_pooling_needs_the_units_of_new_images(pets):
+    Path("policy.flags").write_text("--unit_column=patient")
+    options = pets.options | {"flagfile": "policy.flags", "data": pets.folder / pets.ids[0]}
+    assert tfpipe.predict(**options).examples == 1
+    assert Path(tfpipe.preview(**options | {"model": None})).exists()
+    with pytest.raises(InputError, match="needs columns"):
+        tfpipe.predict(**options, pool_units=True)
+
+
 def opened(data, **options):
     return open_data(
         DataOptions.of({"data": data, "unit_column": "patient", **options}), labelled=True

@@ -91,7 +91,7 @@ def flagfile(policy: dict[str, Any], summary: dict[str, Any], run: dict[str, Any
     if "limit" in run:
         comments.append(f"Those images were a sample: add --limit={run['limit']} for it.")
     if "unit_column" in flags and not flags.get("pool_units"):
-        comments.append("For data without the column of units, add --unit_column=")
+        comments.append("To evaluate data without the column of units, add --unit_column=")
     if missing := [f"--{name}" for name in ("model", "data") if name not in flags]:
         comments.append(f"Add {' and '.join(missing)}: the run does not name a single path.")
     flags |= {"task": summary["task"], "views": ", ".join(policy["views"])}

@@ -34,7 +34,8 @@ def preview(model: Any = None, data: Any = None, **keywords: Any) -> str:
     path, count = options.preview.sheet, options.preview.images
     if not path.lower().endswith(".png"):
         raise InputError("--sheet must be a .png file.")
-    source = open_data(dataclasses.replace(options.data, limit=count), labelled=False)
+    data = dataclasses.replace(options.data, limit=count, unit_column=None, pool_units=False)
+    source = open_data(data, labelled=False)
     place, name = os.path.split(path)
     # A kind of its own, so that it replaces no other sheet in that folder.
     folder = OutputFolder(

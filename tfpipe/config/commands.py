@@ -114,6 +114,13 @@ class PredictOptions(EvaluateOptions):
     DEFAULTS: ClassVar = {"views": "identity"}  # With no labels, nothing shows that a view harms.
     HELP: ClassVar = {"views": "The policy, such as 'flip'. Measure it with evaluate first."}
 
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """Unless they are pooled, units serve only intervals, and new images may have none."""
+        keywords = cls.with_flagfile(keywords)
+        unused = {} if keywords.get("pool_units") else {"unit_column": None}
+        return super().of(keywords | unused)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SheetOptions(Options):
