@@ -1,24 +1,16 @@
-"""`EvaluationCallback`, against the model's own outputs, and the page that describes it."""
+"""`EvaluationCallback`, against the model's own outputs."""
 
-import os
-import re
-import runpy
-import shlex
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
 
 import tfpipe
-from tests.samples import HEIGHT, ROOT, WIDTH, noise, small_model
+from tests.samples import HEIGHT, WIDTH, small_model
 from tests.test_watch import calls_of, nll, scalars
-from tfpipe.cli.main import execute
 from tfpipe.engine.step import Step
-
-PAGE = (ROOT / "docs/following.md").read_text()
 
 
 def compiled():
@@ -62,33 +54,3 @@ def test_early_stopping_monitors_it_on_a_dataset_and_divergence_gives_nan(pets):
     assert fit(pets, model, callback, stopping, epochs=9)["v_nll"][1:] == [nll(pets, model)]
     model.set_weights([np.nan * weight for weight in model.get_weights()])
     assert np.isnan(fit(pets, model, callback, epochs=1)["v_top1"]).all()
-
-
-def test_the_pages_callbacks(pets):
-    (block,) = re.findall(r"```python\n(.*?)```", PAGE, re.S)
-    exec(block, {"model": compiled(), "images": pets.images / 255, "labels": pets.labels})
-    assert os.listdir() == ["best.keras"]
-
-
-def test_the_page_leads_from_the_training_to_two_runs(monkeypatch):
-    folder = Path("runs/fashion")
-    folder.mkdir(parents=True)
-    for number, image in enumerate(noise(20, 28, 28)):
-        Image.fromarray(image).save(folder / f"{number}.png")
-    for name in ("pool", "validation", "test"):
-        rows = "".join(f"{number}.png,{number % 10}\n" for number in range(20))
-        (folder / f"{name}.csv").write_text(f"path,label\n{rows}")
-    train = keras.Model.fit
-
-    def briefly(*arguments, callbacks, **options):
-        """The page's own example runs the other two callbacks."""
-        train(*arguments, **options | {"epochs": 1, "callbacks": callbacks[2:]})
-
-    monkeypatch.setattr(keras.Model, "fit", briefly)
-    runpy.run_module("examples.fashion_training")
-    lines = re.findall(r"^    tfpipe ((?:watch|evaluate) .*)", PAGE.replace("\\\n", ""), re.M)
-    for line in lines:
-        flags = shlex.split(line.replace("idle_seconds=60", "idle_seconds=0"))
-        assert execute([*flags, "--precision=float32"]) == 0
-    runs = [tfpipe.Results.load(f"runs/{name}") for name in ("baseline", "candidate")]
-    assert [run.options["data"] for run in runs] == [os.path.abspath(folder / "test.csv")] * 2

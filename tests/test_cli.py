@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -24,7 +25,8 @@ def test_the_demo_runs_from_any_folder_without_noise(tmp_path, monkeypatch):
     (path,) = Path("runs").glob("digits-*/results.json")
     results = json.loads(path.read_text())
     top1 = results["metrics"]["top1"]
-    assert top1 > 0.9
+    shown = re.search(r"^ +top1 +(\S+) +(\S+)", (ROOT / "README.md").read_text(), re.M).groups()
+    assert [results["baseline"]["top1"], top1] == pytest.approx(list(map(float, shown)), abs=0.01)
     assert results["comparison"]["interval"][0] > 0
     assert f"{top1:.4f}" in done.stdout
 
