@@ -72,7 +72,7 @@ def test_a_set_has_the_classes_at_the_threshold_and_the_top_one(classes, thresho
     listed = ["|".join(map(str, np.flatnonzero(row))) for row in expected]
     assert task.presentation.predictions(rows)["set"].tolist() == listed
     served = task.presentation.served({"output": merged, "prediction": rows["prediction"]})
-    assert (served["set"].numpy() == expected).all()
+    assert (served["set"] == expected).all()
     metrics = task.metrics(rows)
     assert metrics["coverage"] == pytest.approx(expected[np.arange(30), label].mean())
     assert metrics["mean_size"] == pytest.approx(expected.sum(1).mean())

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from tfpipe.lazy import tf
+
 REQUESTS_IN_FLIGHT = 64  # Each is mostly a wait.
 _FILE_NAME = re.compile(r"\.(jpe?g|png|webp|bmp|tiff?|gif|avif|json|npz|csv|txt|tfrecord)$", re.I)
 
 
 @contextlib.contextmanager
 def _gfile() -> Iterator[Any]:
-    import tensorflow as tf
-
     try:
         yield tf.io.gfile
     except tf.errors.NotFoundError as error:

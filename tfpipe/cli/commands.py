@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from tfpipe.cluster.spec import is_chief
+from tfpipe.cluster.spec import is_chief, read_cluster_spec
 from tfpipe.config.commands import (
     AnalyzeOptions,
     EvaluateOptions,
@@ -107,8 +107,7 @@ COMMANDS = {
         CompareOptions,
         ("baseline", "candidate"),
         _comparison,
-        # Only to reach remote files.
-        needs_tensorflow=lambda keywords: any("://" in str(value) for value in keywords.values()),
+        needs_tensorflow=lambda keywords: False,
     ),
     "robustness": Command(
         "Score corruptions at several strengths, each against the clean images.",
@@ -154,6 +153,7 @@ COMMANDS = {
         ("model", "data"),
         _results("analysis"),
         lambda keywords: not keywords.get("run"),
+        needs_tensorflow=lambda keywords: not keywords.get("run") or bool(read_cluster_spec()),
         stands_in="run",
     ),
     "pseudo-label": Command(

@@ -1,11 +1,13 @@
 """`tfpipe COMMAND FLAGS`."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import tfpipe
+from tfpipe import lazy
 from tfpipe.cli import process
 from tfpipe.cli.commands import COMMANDS
 from tfpipe.cli.help import describe
@@ -56,7 +58,12 @@ def _dispatch(arguments: Sequence[str]) -> int:
         either = [flag, *filter(None, [command.stands_in])]
         if not any(map(keywords.get, either)):
             raise InputError(f"--{' or --'.join(either)} is missing. --help lists the flags.")
+    start = functools.partial(
+        process.start_tensorflow, one_thread_a_step=command.is_scoring(keywords)
+    )
     if command.needs_tensorflow(keywords):
-        process.start_tensorflow(one_thread_a_step=command.is_scoring(keywords))
+        start()
+    else:  # It may yet come to remote files, or to TFRecords.
+        lazy.before_import.append(start)
     returned = getattr(tfpipe, name.replace("-", "_"))(**keywords)
     return command.conclude(returned, keywords)

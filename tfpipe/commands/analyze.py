@@ -15,13 +15,12 @@ from tfpipe.analysis.findings import find
 from tfpipe.analysis.pool import open_pool
 from tfpipe.cluster.spec import read_cluster_spec
 from tfpipe.cluster.turn import turn_in
-from tfpipe.commands.scored_run import stopwatch
 from tfpipe.config.commands import AnalyzeOptions
 from tfpipe.config.model_names import expand
 from tfpipe.errors import InputError
 from tfpipe.report import analysis
 from tfpipe.report.analysis_pictures import illustrations
-from tfpipe.report.progress import Reporter
+from tfpipe.report.progress import Reporter, stopwatch
 from tfpipe.store.claim import Claim
 from tfpipe.store.fingerprint import digest_of, fingerprint
 from tfpipe.store.results import FORMAT_VERSION, Results

@@ -30,7 +30,7 @@ from tfpipe.store.fingerprint import check_same_work
 from tfpipe.store.output_folder import OutputFolder
 from tfpipe.store.results import Results
 from tfpipe.store.run_folder import RunFolder, open_run_folder
-from tfpipe.views.custom import UNCHECKED
+from tfpipe.views.steps import UNCHECKED
 
 
 class Publisher(NamedTuple):

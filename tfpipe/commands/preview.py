@@ -18,8 +18,9 @@ from tfpipe.engine.prepared_model import build_canvas, input_for
 from tfpipe.engine.step import plain_step
 from tfpipe.engine.warmup import settle_outputs
 from tfpipe.errors import InputError
-from tfpipe.report.pictures import marked, view_images
+from tfpipe.report.pictures import marked
 from tfpipe.report.sheet import LEAST_SIDE, Tile, draw_sheet
+from tfpipe.report.view_sheet import view_images
 from tfpipe.store.output_folder import OutputFolder
 from tfpipe.store.scores import concatenate, take
 from tfpipe.views.steps import View

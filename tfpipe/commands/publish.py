@@ -1,7 +1,10 @@
 """The files of a finished evaluation."""
 
+import contextlib
+import dataclasses
 import functools
 import itertools
+import json
 import math
 import time
 import unicodedata
@@ -13,11 +16,14 @@ import numpy as np
 
 from tfpipe.commands.scored_run import UNREADABLE, ScoredRun
 from tfpipe.config.flagfile import as_flagfile, of_one_model
+from tfpipe.data.canvas import Canvas
 from tfpipe.engine import pooling
 from tfpipe.engine.pipeline import Pipeline
 from tfpipe.engine.plan import Plan
 from tfpipe.report import evaluation
+from tfpipe.report.page import Gallery
 from tfpipe.report.summary import summarize
+from tfpipe.report.view_sheet import view_sheet
 from tfpipe.store import view_outputs
 from tfpipe.store.image_scores import SCORES, ImageScores, write_scores
 from tfpipe.store.progress import SavedProgress
@@ -51,6 +57,10 @@ def publish(run: ScoredRun) -> None:
     ids = plan.source.ids_of(scores.indices)
     names = pooling.names_of(plan.source, answers.indices) if pipeline.pools_units else ids
 
+    @functools.cache
+    def sheet(canvas: Canvas) -> Gallery | None:
+        return view_sheet(plan.source, scores.indices, pipeline.policy.views, canvas, pipeline.seed)
+
     def write_own(place: Path, number: int) -> None:
         if pipeline.keeps_outputs:
             header = {key: summary[key] for key in ("task", "views", "view_weights", "class_names")}
@@ -65,6 +75,9 @@ def publish(run: ScoredRun) -> None:
             }
             blocks = _outputs(pipeline, saved, number)
             view_outputs.write_outputs(place, header, ids, scores.shared, blocks)
+            with contextlib.suppress(Exception):  # The report will say that drawing failed.
+                if folder.thumbnails and (drawn := sheet(pipeline.model_at(number).canvas)):
+                    (place / view_outputs.SHEET).write_text(json.dumps(dataclasses.asdict(drawn)))
         if pipeline.has_image_files:
             contents = itertools.chain.from_iterable(saved.blocks(number, "file"))
             for id_, content in zip(ids, contents, strict=True):
@@ -86,7 +99,8 @@ def publish(run: ScoredRun) -> None:
             write_own(stage / place, number)
 
     def page() -> str:
-        return evaluation.page(plan, answers, best, summary, as_flagfile(folder.options))
+        drawn = sheet(pipeline.model_at(best).canvas)
+        return evaluation.page(plan, answers, best, summary, as_flagfile(folder.options), drawn)
 
     run.publish(summary, write_files, page)
 

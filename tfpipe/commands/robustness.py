@@ -14,8 +14,8 @@ from tfpipe.engine.plan import Plan
 from tfpipe.engine.warmup import probe_of
 from tfpipe.errors import InputError
 from tfpipe.report import robustness as report
-from tfpipe.report.pictures import view_images
 from tfpipe.report.sheet import Tile, draw_sheet
+from tfpipe.report.view_sheet import view_images
 from tfpipe.store.results import Results
 from tfpipe.store.run_folder import Note
 from tfpipe.store.tables import write_table

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from tfpipe.data.source import TEXT
 from tfpipe.engine.plan import Plan
-from tfpipe.report.progress import Reporter
+from tfpipe.report.progress import Reporter, stopwatch
 from tfpipe.store.progress import SavedProgress
 from tfpipe.store.run_folder import RunFolder
 from tfpipe.store.tables import write_table
@@ -53,11 +52,6 @@ class ScoredRun:
 
         finish = stopwatch(summary["timing"], "total_seconds", self.began)
         self.folder.publish(summary, write_all, page, self.reporter.note, finish)
-
-
-def stopwatch(timing: dict[str, Any], name: str, began: float) -> Callable[[], None]:
-    """Each call enters the seconds so far in `timing`."""
-    return lambda: timing.update({name: time.perf_counter() - began})
 
 
 def _how_it_ran(accounts: list[Account]) -> dict[str, Any]:

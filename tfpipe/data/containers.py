@@ -1,17 +1,19 @@
 """Images inside larger files, such as archives and Parquet shards, which Python reads."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe import files
 from tfpipe.data import shards
 from tfpipe.data.source import Content, Source, compact, stamp, unreadable_because, untraced
 from tfpipe.errors import InputError
+from tfpipe.lazy import tf
 
 MOST_BYTES = 2**29
 TOO_LARGE = f"more than the limit of {MOST_BYTES:,} bytes"
@@ -27,7 +29,7 @@ class Container:
     version: tuple[int, ...]
 
     @classmethod
-    def at(cls, path: str) -> "Container":
+    def at(cls, path: str) -> Container:
         return cls(path, files.version(path))
 
     @contextlib.contextmanager

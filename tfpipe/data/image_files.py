@@ -1,5 +1,7 @@
 """Images in files of their own, as class folders and tables list them."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import os
@@ -7,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe import files
 from tfpipe.data.source import NO_SUCH_FILE, Content, Source, in_chunks, stamp, unreadable_because
+from tfpipe.lazy import tf
 
 MISSING = 0  # The stamp of a file that is not there, or whose reading may never end.
 _CHUNK = 1024

@@ -13,6 +13,7 @@ from tfpipe.data import tiff
 from tfpipe.data.decode import Unreadable, check_size, open_header, open_image, with_reason
 from tfpipe.data.depth import StoredImage, white_of_png
 from tfpipe.data.orientation import UPRIGHT, turn_of
+from tfpipe.lazy import tf
 
 _NETPBM = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*+)++(\d{1,9})" * 3 + rb"\s")
 
@@ -134,8 +135,6 @@ def _read_png(content: bytes, bands: int | None, ignore_exif: bool) -> StoredIma
 
 def _deep_colours(content: bytes, bands: int | None) -> np.ndarray:
     """Pillow keeps only their high byte."""
-    import tensorflow as tf
-
     try:
         with tf.device("/CPU:0"):
             return np.asarray(tf.io.decode_png(content, 4 if bands == 4 else 0, tf.uint16))

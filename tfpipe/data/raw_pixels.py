@@ -1,15 +1,17 @@
 """Examples whose image is not encoded: an array's bytes, or a list of numbers."""
 
+from __future__ import annotations
+
 import array
 import re
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe.data.record_files import values_of
 from tfpipe.data.source import MOST_CHANNELS
 from tfpipe.errors import InputError
+from tfpipe.lazy import tf
 
 _ENCODED = re.compile(
     rb"\x89PNG\r\n|\xff\xd8\xff.*\xff\xd9|GIF8[79]a|RIFF....WEBP|II[*+]\0|MM\0[*+]|BM....\0{4}"

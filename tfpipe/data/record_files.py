@@ -1,16 +1,18 @@
 """TFRecord files: whether a file is one, how it is compressed, and its examples."""
 
+from __future__ import annotations
+
 import contextlib
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
-import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfpipe import files
 from tfpipe.data.header import IMAGE_NAME
 from tfpipe.errors import InputError
+from tfpipe.lazy import tf
 
 KINDS_OF_DATA = (
     "class folders or a zip of them, a table (CSV, JSON Lines, Parquet), TFRecords, a TFDS folder, "

@@ -1,5 +1,7 @@
 """The Source seam: a data set's manifest, and how its images are read. See `sources/`."""
 
+from __future__ import annotations
+
 import array
 import dataclasses
 import functools
@@ -9,11 +11,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe.config.data import DataOptions
 from tfpipe.data import shards
 from tfpipe.errors import brief
+from tfpipe.lazy import tf
 
 TEXT = np.dtypes.StringDType()
 MOST_CHANNELS = 4

@@ -7,7 +7,6 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.config.tasks import TaskOptions
@@ -63,8 +62,7 @@ def pooled(task: Task, scores: Scores) -> Scores:
         merged = mean(own["probability" if task.scoring.has_probabilities else "prediction"])
         if own["prediction"].dtype == bool:  # Of each choice between no and yes, a row keeps yes.
             merged = np.stack([1 - merged, merged], -1)
-        with tf.device("CPU"):
-            found = task.scoring.score(tf.constant(merged), shared.get("label"))
+        found = task.scoring.score(merged, shared.get("label"))
         more = {"disagreement": mean(own["disagreement"])} if "disagreement" in own else {}
         return {name: np.asarray(values) for name, values in found.items()} | more
 

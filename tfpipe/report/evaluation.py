@@ -5,19 +5,23 @@ from typing import Any
 from tfpipe.engine.plan import Plan
 from tfpipe.report import figures, sections, tables, units, verdict
 from tfpipe.report.galleries import galleries
-from tfpipe.report.page import Section, render_page
-from tfpipe.report.pictures import view_sheet
+from tfpipe.report.page import Gallery, Section, render_page
 from tfpipe.store.scores import Scores
 from tfpipe.tasks.presentation import SUSPECTS
 
 
-def page(plan: Plan, scores: Scores, best: int, summary: dict[str, Any], flags: str) -> str:
+def page(
+    plan: Plan,
+    scores: Scores,
+    best: int,
+    summary: dict[str, Any],
+    flags: str,
+    sheet: Gallery | None,
+) -> str:
     """`summary` describes the model `best`."""
     pipeline, rows = plan.pipeline, scores.tta(best)
     task, views = pipeline.task.as_shown(summary["model"]), pipeline.policy.views
     baseline = scores.baseline(best) if len(views) > 1 else None
-    canvas = pipeline.model_at(best).canvas
-    sheet = view_sheet(plan.source, scores.indices, views, canvas, pipeline.seed)
     shown = galleries(task, rows, baseline, plan.source, labelled=pipeline.is_labelled)
     has_suspects = any(gallery.title == SUSPECTS for gallery in shown)
     images = Section(

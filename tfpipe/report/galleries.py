@@ -8,7 +8,6 @@ from tfpipe.data.class_words import words_for
 from tfpipe.data.source import Source
 from tfpipe.report.page import GALLERY_ROW, THUMBNAIL_SIDE, Gallery, Picture
 from tfpipe.report.pictures import marked, overlay, photo, read_pictures
-from tfpipe.store.scores import take
 from tfpipe.tasks.presentation import ranked
 from tfpipe.tasks.task import Rows, Task
 
@@ -32,9 +31,9 @@ def galleries(
     found = read_pictures(source, [rows["index"][row] for row in turns if row is not None])
 
     def tiles(row: int) -> list[Picture]:
-        index, own = int(rows["index"][row]), take(rows, slice(row, row + 1))
+        index, own = int(rows["index"][row]), _one(rows, row)
         label, now = shown.in_words(own)
-        before = shown.in_words(take(baseline, slice(row, row + 1)))[1] if baseline else now
+        before = shown.in_words(_one(baseline, row))[1] if baseline else now
         lines = [
             *([f"label: {label}"] if label is not None else []),
             *([f"single: {before}", f"TTA: {now}"] if before != now else [now]),
@@ -53,6 +52,10 @@ def galleries(
         for title, picked in chosen.items()
         if picked
     ]
+
+
+def _one(rows: Rows, row: int) -> Rows:
+    return {name: column[row : row + 1] for name, column in rows.items()}
 
 
 def _highest(rank: np.ndarray, count: int) -> list[int]:

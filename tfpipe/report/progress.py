@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from rich import progress
 from rich.console import Console
@@ -18,6 +19,11 @@ def printable(text: object) -> str:
 
 def say(text: str) -> None:
     print(printable(text))
+
+
+def stopwatch(timing: dict[str, Any], name: str, began: float) -> Callable[[], None]:
+    """Each call enters the seconds so far in `timing`."""
+    return lambda: timing.update({name: time.perf_counter() - began})
 
 
 class Reporter:

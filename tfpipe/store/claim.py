@@ -7,7 +7,7 @@ from tfpipe import files
 from tfpipe.store import version1
 from tfpipe.store.fingerprint import digest_of
 from tfpipe.store.results import RESULTS
-from tfpipe.views.custom import UNCHECKED
+from tfpipe.views.steps import UNCHECKED
 
 CLAIM = "run.json"
 _FORMAT_VERSION = 2  # Of the claim, and of the progress.

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from tfpipe.lazy import tf
 from tfpipe.tasks.task import Rows
 
 # By name, each with one row an image: tensors in the step, and arrays on the host.

@@ -15,10 +15,9 @@ from tfpipe.errors import InputError, brief
 from tfpipe.store import version1
 
 FORMAT_VERSION = 1
-FILES = tuple(
-    f"outputs/{name}"
-    for name in ("outputs.json", "values.npy", "index.npy", "ids.json", "labels.npy", "units.npy")
-)
+SHEET = "outputs/view_sheet.json"  # The report's pictures of the views, for an analysis's.
+_NAMES = ("outputs.json", "values.npy", "index.npy", "ids.json", "labels.npy", "units.npy")
+FILES = (*(f"outputs/{name}" for name in _NAMES), SHEET)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """One class an image. A model with one output is a sigmoid over two classes."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe.data import labels
-from tfpipe.data.canvas import Canvas
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
+from tfpipe.lazy import tf
+from tfpipe.tasks.arrays import library_of
 from tfpipe.tasks.curves import rank_curves
 from tfpipe.tasks.figures import Confusions, Curves, Figure, Series
 from tfpipe.tasks.label_order import order_advice
@@ -25,6 +27,9 @@ from tfpipe.tasks.scoring import Scoring, Tensors, lead_over
 from tfpipe.tasks.task import Rows, Task
 from tfpipe.views.policy import Policy
 
+if TYPE_CHECKING:
+    from tfpipe.data.canvas import Canvas
+
 _MASKED = -1e4  # A log-probability whose exponential is zero, but whose mean is still finite.
 _LEAST_PROBABILITY = float(np.finfo(np.float32).eps)  # Where scikit-learn's log loss clips.
 
@@ -37,6 +42,7 @@ class _Scoring(Scoring):
         return tf.nn.log_softmax(tf.where(self.task.present, logs, _MASKED))
 
     def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:
+        xp = library_of(merged)
         confidence, answer = self._best(merged, 1)
         scores = {"prediction": answer[:, 0], "confidence": confidence[:, 0]}
         if self.options.probabilities:
@@ -47,18 +53,18 @@ class _Scoring(Scoring):
             shares, best = self._best(merged, min(self.options.top_k, self.task.outputs))
             return {**scores, "top_classes": best, "top_probabilities": shares}
         classes = np.arange(self.task.outputs, dtype=np.int32)
-        is_label = tf.cast(tf.equal(label[:, None], classes), tf.float32)
-        own = tf.reduce_sum(merged * is_label, -1, keepdims=True)
+        is_label = xp.cast(xp.equal(label[:, None], classes), xp.float32)
+        own = xp.reduce_sum(merged * is_label, -1, keepdims=True)
         # Ties go to the lower class, as in argmax. `in_top_k` would count them all as hits.
-        ahead = (merged > own) | (tf.equal(merged, own) & (label[:, None] > classes))
-        scores["top5"] = tf.reduce_sum(tf.cast(ahead, tf.float32), -1) < 5
+        ahead = (merged > own) | (xp.equal(merged, own) & (label[:, None] > classes))
+        scores["top5"] = xp.reduce_sum(xp.cast(ahead, xp.float32), -1) < 5
         scores["label_probability"] = own[:, 0]
-        scores["nll"] = -tf.math.log(tf.maximum(own[:, 0], _LEAST_PROBABILITY))
-        scores["brier"] = tf.reduce_sum(tf.square(merged - is_label), -1)
+        scores["nll"] = -xp.math.log(xp.maximum(own[:, 0], _LEAST_PROBABILITY))
+        scores["brier"] = xp.reduce_sum(xp.square(merged - is_label), -1)
         if self.task.outputs == 2:
             scores["brier"] /= 2
             # Log-odds keep the order of scores that are all but 0 or 1.
-            logs = tf.math.log(tf.maximum(merged, 1e-37))
+            logs = xp.math.log(xp.maximum(merged, 1e-37))
             scores["odds"] = logs[:, 1] - logs[:, 0]
         elif self.task.outputs <= MOST_AUC_CLASSES:
             scores["probability"] = merged
@@ -66,7 +72,7 @@ class _Scoring(Scoring):
 
     def score_each_view(self, values: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         alone = values if self.options.threshold is None else self.baseline(values)
-        return tf.equal(self._best(alone, 1)[1][..., 0], label)
+        return library_of(values).equal(self._best(alone, 1)[1][..., 0], label)
 
     def lead(self, merged: tf.Tensor, label: tf.Tensor | None) -> tf.Tensor:
         lead, sets = super().lead(merged, label), self.task.sets
@@ -81,13 +87,14 @@ class _Scoring(Scoring):
 
     def _best(self, merged: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
         """The probabilities of that many classes, and the classes: the answer, then its rivals."""
+        xp = library_of(merged)
         if self.options.threshold is not None:
             is_second = merged[..., 1:] > self.options.threshold
-            shares = tf.where(is_second, merged[..., ::-1], merged)
-            return shares[..., :count], tf.where(is_second, [1, 0], [0, 1])[..., :count]
+            shares = xp.where(is_second, merged[..., ::-1], merged)
+            return shares[..., :count], xp.where(is_second, [1, 0], [0, 1])[..., :count]
         if count == 1:
-            return tf.reduce_max(merged, -1)[..., None], tf.argmax(merged, -1, tf.int32)[..., None]
-        return tuple(tf.math.top_k(merged, count))
+            return xp.reduce_max(merged, -1)[..., None], xp.argmax(merged, -1, xp.int32)[..., None]
+        return tuple(xp.math.top_k(merged, count))
 
 
 class _Presentation(Presentation):

@@ -1,9 +1,12 @@
 """The one merge. Values are [views, images, ...]; weights broadcast to them and add up to 1."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
+from tfpipe.lazy import tf
+from tfpipe.tasks.arrays import library_of
 
 # Probabilities are kept above this, so that every logarithm and score is finite.
 TINY = 1e-30
@@ -14,7 +17,7 @@ def merge_probabilities(
 ) -> tf.Tensor:
     """Classes are the last axis. Returns probabilities, [images, ..., classes]."""
     if how == "median":
-        total = weighted_median(tf.exp(log_probabilities), weights) + TINY
+        total = weighted_median(_exp(log_probabilities), weights) + TINY
     elif how == "max":
         total = weighted_max(log_probabilities, weights)
     else:
@@ -25,57 +28,66 @@ def merge_probabilities(
 def share(logs: tf.Tensor, weights: Any, view: Any, how: str) -> tf.Tensor:
     """One view's part in a merge that goes view by view, as any but the median can."""
     if how == "max":
-        return tf.where(_has_say(weights)[view], logs, float("-inf"))
+        return tf.where(_has_say(weights, tf)[view], logs, float("-inf"))
     return _TERMS[how](logs) * weights[view]
 
 
 def as_probabilities(total: tf.Tensor, how: str, temperature: float) -> tf.Tensor:
     """From the sum of the views' shares; for `max`, from their largest."""
+    xp = library_of(total)
     if how in ("gmean", "logits", "max"):  # These are logarithms.
-        return tf.nn.softmax(total / temperature)
+        return xp.nn.softmax(total / temperature)
     if temperature != 1:
-        return tf.nn.softmax(tf.math.log(total) / temperature)
-    return total if how == "mean" else total / tf.reduce_sum(total, -1, keepdims=True)
+        return xp.nn.softmax(xp.math.log(total) / temperature)
+    return total if how == "mean" else total / xp.reduce_sum(total, -1, keepdims=True)
 
 
 def weighted_mean(values: tf.Tensor, weights: Any) -> tf.Tensor:
-    return tf.reduce_sum(values * weights, 0)
+    terms = values * weights
+    return library_of(terms).reduce_sum(terms, 0)
 
 
 def weighted_median(values: tf.Tensor, weights: Any) -> tf.Tensor:
     """With equal weights, the usual median. Ranks come from comparisons, which XLA fuses."""
-    below = tf.zeros_like(values)
+    xp = library_of(values)
+    below = xp.zeros_like(values)
     for view in range(values.shape[0]):
-        below += tf.where(values[view] <= values, weights[view], 0.0)
+        below += xp.where(values[view] <= values, weights[view], 0.0)
     lower, upper = (
-        tf.reduce_min(tf.where(below >= 0.5 + slack, values, float("inf")), 0)
+        xp.reduce_min(xp.where(below >= 0.5 + slack, values, float("inf")), 0)
         for slack in (-1e-5, 1e-5)
     )
     return (lower + upper) / 2
 
 
 def weighted_max(values: tf.Tensor, weights: Any) -> tf.Tensor:
-    return tf.reduce_max(tf.where(_has_say(weights), values, float("-inf")), 0)
+    xp = library_of(values)
+    return xp.reduce_max(xp.where(_has_say(weights, xp), values, float("-inf")), 0)
 
 
-def _has_say(weights: Any) -> tf.Tensor:
+def _has_say(weights: Any, xp: Any) -> tf.Tensor:
     """A view with next to no weight, as on a pixel that it does not cover, has none."""
-    return weights > 1e-4 * tf.reduce_max(weights, 0)
+    return weights > 1e-4 * xp.reduce_max(weights, 0)
+
+
+def _exp(logs: tf.Tensor) -> tf.Tensor:
+    return library_of(logs).exp(logs)
 
 
 def _vote(logs: tf.Tensor) -> tf.Tensor:
+    xp = library_of(logs)
     # The mean probability breaks ties, which the first class would otherwise always win.
-    return tf.one_hot(tf.argmax(logs, -1, tf.int32), logs.shape[-1]) + 1e-4 * tf.exp(logs)
+    return xp.one_hot(xp.argmax(logs, -1, xp.int32), logs.shape[-1]) + 1e-4 * xp.exp(logs)
 
 
 # What is averaged, from one view's log-probabilities.
 _TERMS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
-    "mean": tf.exp,
+    "mean": _exp,
     # A normalised geometric mean is the softmax of the mean logits.
-    "gmean": tf.identity,
-    "logits": tf.identity,
+    "gmean": lambda logs: logs,
+    "logits": lambda logs: logs,
     "vote": _vote,
-    "sharpen": lambda logs: tf.exp(logs / 2),  # As in ttach.
+    "sharpen": lambda logs: _exp(logs / 2),  # As in ttach.
 }
 
 OF_VALUES = {"mean": weighted_mean, "median": weighted_median, "max": weighted_max}

@@ -1,11 +1,13 @@
 """Any number of labels an image. Each is merged as its own choice between no and yes."""
 
+from __future__ import annotations
+
 import numpy as np
-import tensorflow as tf
 
 from tfpipe.data import multilabels
 from tfpipe.data.source import TEXT, Source
 from tfpipe.errors import InputError
+from tfpipe.lazy import tf
 from tfpipe.tasks.curves import rank_curves
 from tfpipe.tasks.figures import Figure
 from tfpipe.tasks.metrics.multilabel import label_lists, marks, wrong_labels

@@ -4,12 +4,15 @@ An image's row has its set as a list of classes or as a bit for each class, whic
 No more than 1 / threshold classes can be in a set.
 """
 
+from __future__ import annotations
+
 import dataclasses
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe.data.source import TEXT
+from tfpipe.lazy import tf
+from tfpipe.tasks.arrays import library_of
 from tfpipe.tasks.scoring import Tensors
 
 
@@ -20,15 +23,17 @@ class PredictionSets:
 
     def members(self, merged: tf.Tensor, answer: tf.Tensor) -> tf.Tensor:
         """The answer is not the top class under a threshold between two classes."""
-        is_top = tf.equal(tf.argmax(merged, -1, tf.int32)[:, None], self._numbers)
-        return (merged >= self.threshold) | is_top | tf.equal(answer[:, None], self._numbers)
+        xp = library_of(merged)
+        is_top = xp.equal(xp.argmax(merged, -1, xp.int32)[:, None], self._numbers)
+        return (merged >= self.threshold) | is_top | xp.equal(answer[:, None], self._numbers)
 
     def score(self, merged: tf.Tensor, answer: tf.Tensor, label: tf.Tensor | None) -> Tensors:
+        xp = library_of(merged)
         members = self.members(merged, answer)
-        bits = tf.cast(members, tf.int32)
-        scores = {"set": self._packed(merged, bits), "set_size": tf.reduce_sum(bits, -1)}
+        bits = xp.cast(members, xp.int32)
+        scores = {"set": self._packed(merged, bits), "set_size": xp.reduce_sum(bits, -1)}
         if label is not None:
-            scores["covered"] = tf.reduce_any(members & tf.equal(label[:, None], self._numbers), -1)
+            scores["covered"] = xp.reduce_any(members & xp.equal(label[:, None], self._numbers), -1)
         return scores
 
     def in_words(self, packed: np.ndarray, sizes: np.ndarray, names: np.ndarray) -> np.ndarray:
@@ -49,8 +54,9 @@ class PredictionSets:
         return self.threshold * self.classes > 32  # A class's number takes 32 bits.
 
     def _packed(self, merged: tf.Tensor, bits: tf.Tensor) -> tf.Tensor:
+        xp = library_of(merged)
         if self._is_list:
-            return tf.math.top_k(merged, int(1.001 / self.threshold)).indices
-        padded = tf.pad(bits, [[0, 0], [0, -self.classes % 8]])
-        octets = tf.reshape(padded, [-1, -(-self.classes // 8), 8])
-        return tf.cast(tf.reduce_sum(octets * [128, 64, 32, 16, 8, 4, 2, 1], -1), tf.uint8)
+            return xp.math.top_k(merged, int(1.001 / self.threshold)).indices
+        padded = xp.pad(bits, [[0, 0], [0, -self.classes % 8]])
+        octets = xp.reshape(padded, [-1, -(-self.classes // 8), 8])
+        return xp.cast(xp.reduce_sum(octets * [128, 64, 32, 16, 8, 4, 2, 1], -1), xp.uint8)

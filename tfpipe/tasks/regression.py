@@ -1,12 +1,15 @@
 """One or more numbers an image. With several, each metric is the mean over them."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe.data import labels
 from tfpipe.data.source import Source
+from tfpipe.lazy import tf
+from tfpipe.tasks.arrays import library_of
 from tfpipe.tasks.figures import Curves, Figure, Histogram, Series
 from tfpipe.tasks.merge import OF_VALUES, weighted_mean
 from tfpipe.tasks.presentation import Presentation, Rankings, by_error
@@ -43,10 +46,11 @@ class _Scoring(Scoring):
     def score(self, merged: tf.Tensor, label: tf.Tensor | None) -> Tensors:
         if label is None:
             return {"prediction": merged}
-        return {"prediction": merged, "error": tf.abs(merged - label)}
+        return {"prediction": merged, "error": library_of(merged).abs(merged - label)}
 
     def score_each_view(self, values: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-        return -tf.reduce_mean(tf.abs(values - label), -1)
+        xp = library_of(values)
+        return -xp.reduce_mean(xp.abs(values - label), -1)
 
 
 class _Presentation(Presentation):

@@ -1,20 +1,25 @@
 """A task's part in the step: from a model's outputs to each image's scores."""
 
+from __future__ import annotations
+
 import abc
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import tensorflow as tf
 
-from tfpipe.data.canvas import Canvas
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
+from tfpipe.lazy import tf
+from tfpipe.tasks.arrays import library_of
 from tfpipe.tasks.merge import TINY, merge_probabilities, weighted_mean
 from tfpipe.tasks.task import Rows, TaskPart
-from tfpipe.views.geometry import Matrix, Size
 
-Tensors = dict[str, tf.Tensor]  # Each with one row an image.
+if TYPE_CHECKING:
+    from tfpipe.data.canvas import Canvas
+    from tfpipe.views.geometry import Matrix, Size
+
+Tensors = dict[str, "tf.Tensor"]  # Each with one row an image.
 
 
 class Scoring(TaskPart, abc.ABC):
@@ -53,7 +58,7 @@ class Scoring(TaskPart, abc.ABC):
 
     def alone(self, values: tf.Tensor) -> tf.Tensor:
         """Values as they would be if merged with nothing."""
-        return tf.exp(values)
+        return library_of(values).exp(values)
 
     def baseline(self, values: tf.Tensor) -> tf.Tensor:
         """One view's values, calibrated as the merge is, so that only the views differ."""

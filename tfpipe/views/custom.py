@@ -22,9 +22,7 @@ from tfpipe import imports
 from tfpipe.errors import InputError, brief
 from tfpipe.views.draws import seeded
 from tfpipe.views.pixel_scale import is_dark
-from tfpipe.views.steps import Custom, Placed, Uniform
-
-UNCHECKED = "unchecked"
+from tfpipe.views.steps import UNCHECKED, Custom, Placed, Uniform
 
 _WORDS = {"true": True, "false": False, "none": None}
 

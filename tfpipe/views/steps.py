@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 FILLS = ("edge", "reflect", "mirror", "wrap")
+UNCHECKED = "unchecked"  # Starts the digest of a custom view that draws its own random numbers.
 
 
 @dataclasses.dataclass(frozen=True)

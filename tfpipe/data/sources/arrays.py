@@ -1,15 +1,17 @@
 """Arrays from Python. Only uint8 images stay integers."""
 
+from __future__ import annotations
+
 import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe.data.source import MOST_CHANNELS, TEXT, Content, Request, Source, in_chunks
 from tfpipe.errors import InputError
+from tfpipe.lazy import tf
 
 
 @dataclasses.dataclass(kw_only=True)

@@ -1,15 +1,17 @@
 """A Keras `PyDataset`, or Keras 2's `Sequence`. It may reshuffle, so it is read as a stream."""
 
+from __future__ import annotations
+
 import dataclasses
 import threading
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe.data.source import Request, Source, untraced
 from tfpipe.data.sources import stream
 from tfpipe.errors import InputError, brief
+from tfpipe.lazy import tf
 
 _BASES = {("keras", "PyDataset"), ("keras", "Sequence"), ("tf_keras", "Sequence")}
 

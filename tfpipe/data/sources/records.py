@@ -1,5 +1,7 @@
 """TFRecords of `tf.train.Example`s, each with an encoded image or raw pixels."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import itertools
@@ -8,7 +10,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe import files
 from tfpipe.data.cells import as_cell
@@ -24,6 +25,7 @@ from tfpipe.data.record_files import (
 from tfpipe.data.shards import refuse_training_beside_held_out
 from tfpipe.data.source import ColumnBuilder, Content, Request, Source, compact, stamp, untraced
 from tfpipe.errors import InputError, suggestion
+from tfpipe.lazy import tf
 
 # ImageNet's usual keys, then those of TensorFlow Datasets.
 _IMAGE_KEYS = ("image/encoded", "image", "image_raw", "img_raw")

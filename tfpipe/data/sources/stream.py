@@ -1,13 +1,15 @@
 """A `tf.data.Dataset` from Python. Only uint8 images stay integers."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe.data.source import MOST_CHANNELS, TEXT, Request, Source, untraced
 from tfpipe.errors import InputError
+from tfpipe.lazy import tf
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -30,7 +32,7 @@ class StreamSource(Source):
 
 
 def takes(request: Request) -> bool:
-    return isinstance(request.data, tf.data.Dataset)
+    return not isinstance(request.data, str) and isinstance(request.data, tf.data.Dataset)
 
 
 def open_source(request: Request) -> StreamSource:
