@@ -6,7 +6,7 @@ from keras import layers
 
 from tests import samples
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.engine.plan import open_models
+from tfpipe.engine.pipeline import open_models
 from tfpipe.engine.stages import on_arrays
 from tfpipe.models.runtimes import RUNTIMES
 

@@ -13,7 +13,7 @@ from tests.loaded import IMAGES, assert_close, run
 from tests.samples import CLASSES, Confidences, predictions, small_model
 from tfpipe.commands.serving import serving_pipeline
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.engine.plan import open_models
+from tfpipe.engine.pipeline import open_models
 from tfpipe.models import loading
 from tfpipe.models.runtimes import RUNTIMES
 from tfpipe.models.runtimes.openvino import OpenVino

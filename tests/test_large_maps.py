@@ -61,8 +61,10 @@ def test_a_run_by_view_has_the_same_scores_and_masks(monkeypatch):
     alone, mirrored = (model(images[:, :, ::step] / 255).numpy()[:, :, ::step] for step in (1, -1))
     before, masks = (np.argmax(tf.image.resize(m, (24, 20)), -1) for m in (alone, alone + mirrored))
     options = {"task": "segmentation", "normalize": "unit", "save_masks": True}
-    found = tfpipe.evaluate([model] * 2, (images, masks), **options, ensemble=True, output_dir="run")
+    found = tfpipe.evaluate(
+        [model] * 2, (images, masks), **options, ensemble=True, output_dir="run"
+    )
     assert (found.summary["batch_size"], found.metrics["mean_iou"]) == (1, 1)
     assert found.baseline["pixel_accuracy"] == pytest.approx(np.mean(before == masks))
-    saved = sorted(snapshot("run/models/ensemble/masks"))
+    saved = sorted(snapshot("r/models/ensemble/masks"))
     np.testing.assert_array_equal(list(map(Image.open, saved)), masks)

@@ -20,7 +20,7 @@ from tests.loaded import (
     with_an_optimizer,
 )
 from tfpipe.config.commands import EvaluateOptions
-from tfpipe.engine.plan import open_models
+from tfpipe.engine.pipeline import open_models
 from tfpipe.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
