@@ -106,7 +106,7 @@ def test_a_random_sequence_of_commands_loses_none_of_a_users_files(seed):
 
 
 def test_a_trained_model_outlives_other_runs_and_inputs_are_kept():
-    run_into("out", "label")
+    run_into("out", "label", class_names=["a", "b"])
     with OutputFolder("out", "results").staging() as stage:  # As a retraining would.
         files.copy("m.keras", str(stage / "models/best.keras"))
     model, labels = Path("out/models/best.keras"), Path("out/pseudo_labels.csv")

@@ -97,7 +97,7 @@ def wait_until(condition):
     deadline = time.monotonic() + 90
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.01)
+        time.sleep(0.1)
 
 
 def _serve(devices, commands, replies):
