@@ -1,7 +1,5 @@
 import io
-import json
-import subprocess
-import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,18 +12,7 @@ from tfpipe.config.commands import EvaluateOptions, ExportOptions, PredictOption
 from tfpipe.config.training import PseudoLabelOptions
 from tfpipe.data.exif import upright
 
-VIEWS = "flip, rotate(uniform(-20, 20)) * noise(0.05), blur(1)"
-SERVE = """
-import json, sys
-sys.modules["tfpipe"] = None
-import tensorflow as tf
-images = tf.constant([open(path, "rb").read() for path in sys.argv[1:]])
-signatures = tf.saved_model.load("exported").signatures
-found = signatures["indexed"](images=images, index=tf.range(len(images)))
-first = signatures["serving_default"](images=images[:1])
-names = [name.decode() for name in found["class_name"].numpy()]
-print(json.dumps([names, found["confidence"].numpy().tolist(), float(first["confidence"][0])]))
-"""
+VIEWS = "hflip * blur(1), rotate(uniform(-20, 20)) * noise(0.05)"
 
 
 @pytest.fixture
@@ -38,15 +25,20 @@ def test_the_export_and_the_predictor_give_evaluates_predictions(pets, options):
     expected = [float(row["confidence"]) for row in rows]
     tfpipe.export(**options)
     paths = [pets.folder / id_ for id_ in pets.ids]
-    served = subprocess.run([sys.executable, "-c", SERVE, *paths], capture_output=True, check=True)
-    names, confidences, first = json.loads(served.stdout)
-    assert names == [row["prediction"] for row in rows]
-    np.testing.assert_allclose([*confidences, first], [*expected, expected[0]], atol=1e-4)
+    assert b"PyFunc" not in Path("exported/saved_model.pb").read_bytes()  # So it needs no tfpipe.
+    signatures = tf.saved_model.load("exported").signatures
+    images = tf.constant([path.read_bytes() for path in paths])
+    served = signatures["indexed"](images=images, index=tf.range(len(paths)))
+    assert served["class_name"].numpy().astype(str).tolist() == [row["prediction"] for row in rows]
+    np.testing.assert_allclose(served["confidence"], expected, atol=1e-4)
+    first = signatures["serving_default"](images=images[:1])
+    np.testing.assert_allclose(first["confidence"], expected[:1], atol=1e-4)
     with pytest.raises(tfpipe.InputError, match="not empty"):
         tfpipe.export(**options)
 
     predictor = tfpipe.Predictor(**{**options, "data": None, "class_names": CLASSES})
     forms = [paths[0], paths[1].read_bytes(), Image.open(paths[2]), pets.images[3]]
+    forms += [bytearray(paths[4].read_bytes()), memoryview(paths[5].read_bytes())]
     for index, image in enumerate(forms):
         answer = predictor(image, index=index)
         assert answer["prediction"] == rows[index]["prediction"]
@@ -54,9 +46,19 @@ def test_the_export_and_the_predictor_give_evaluates_predictions(pets, options):
     turned = Image.fromarray(np.rot90(pets.images[0]))
     turned.getexif()[0x0112] = 6
     assert predictor(turned)["confidence"] == pytest.approx(expected[0], abs=1e-4)
-    for wrong in (b"not an image", noise(9, 13, 4), pets.images[0] / 255):
+    encoded = np.fromfile(paths[0], np.uint8)
+    for wrong in (b"not an image", encoded, noise(9, 13, 4), pets.images[0] / 255):
         with pytest.raises(tfpipe.InputError, match="Cannot read"):
             predictor(wrong)
+
+
+def test_one_logit_that_lies_from_0_to_1_is_no_probability():
+    def logit(images):
+        return images.std((1, 2, 3)) * 20 + 0.25
+
+    predictor = tfpipe.Predictor(logit, normalize="unit", image_size="9x13")
+    answer = predictor(np.zeros((9, 13, 3), np.uint8))
+    assert answer["confidence"] == pytest.approx(1 / (1 + np.exp(-0.25)))
 
 
 def test_a_host_view_is_not_exported(options):
@@ -88,7 +90,7 @@ def test_the_preview_shows_the_models_exact_input(pets):
 
 
 def test_without_labels_the_default_is_the_identity_view(pets):
-    assert tfpipe.predict(**pets.options, limit=2).views == ["identity"]
+    assert tfpipe.predict(**pets.options, limit=2, runtime="tensorflow").views == ["identity"]
     for options in (PredictOptions, ExportOptions, PseudoLabelOptions):
         assert options.of({}).views.policy.names == ["identity"]
     assert EvaluateOptions.of({"views": "flip"}).recorded() == {"views": "flip"}

@@ -25,7 +25,8 @@ from tfpipe.store.scores import ModelScores, Scores
 from tfpipe.store.view_outputs import open_outputs
 from tfpipe.tasks import statistics
 from tfpipe.tasks.task import make_task
-from tfpipe.training.splits import Split, find_shared_units
+from tfpipe.training.leaks import find_shared_units
+from tfpipe.training.splits import Split
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +56,15 @@ def by_image(run):
 def by_unit(run):
     assert run("pooled", pool_units=True, shard="1/2") is None
     return run("pooled", pool_units=True, shard="0/2")
+
+
+def test_only_pooling_needs_the_units_of_new_images(pets):
+    Path("policy.flags").write_text("--unit_column=patient")
+    options = pets.options | {"flagfile": "policy.flags", "data": pets.folder / pets.ids[0]}
+    assert tfpipe.predict(**options).examples == 1
+    assert Path(tfpipe.preview(**options | {"model": None})).exists()
+    with pytest.raises(InputError, match="needs columns"):
+        tfpipe.predict(**options, pool_units=True)
 
 
 def opened(data, **options):

@@ -10,21 +10,21 @@ from typing import Any
 
 from tfpipe import files
 from tfpipe.analysis import policy_files
-from tfpipe.analysis.analysed_run import reopen_source
-from tfpipe.analysis.figures import find
+from tfpipe.analysis.analysed_run import ensemble_of, reopen_source
+from tfpipe.analysis.findings import find
 from tfpipe.analysis.pool import open_pool
+from tfpipe.cluster.spec import read_cluster_spec
 from tfpipe.cluster.turn import turn_in
-from tfpipe.cluster.workers import on_the_chief
-from tfpipe.commands.evaluation import run_evaluation
 from tfpipe.config.commands import AnalyzeOptions
 from tfpipe.config.model_names import expand
 from tfpipe.errors import InputError
 from tfpipe.report import analysis
 from tfpipe.report.analysis_pictures import illustrations
-from tfpipe.report.progress import Reporter
+from tfpipe.report.progress import Reporter, stopwatch
+from tfpipe.store.claim import Claim
 from tfpipe.store.fingerprint import digest_of, fingerprint
 from tfpipe.store.results import FORMAT_VERSION, Results
-from tfpipe.store.run_folder import Claim, RunFolder
+from tfpipe.store.run_folder import RunFolder
 from tfpipe.store.view_outputs import ViewOutputs, open_outputs
 
 _COMMAND = "analyze"
@@ -54,12 +54,20 @@ def analyze(model: Any = None, data: Any = None, **keywords: Any) -> Results | N
 
     def analyse() -> Results:
         with contextlib.ExitStack() as stack:
-            return _analyse(stack.enter_context(open_outputs(run)), options, stack)
+            return _analyse(
+                stack.enter_context(open_outputs(ensemble_of(run) or run)), options, stack
+            )
+
+    if options.cluster.shard or not read_cluster_spec():
+        return analyse()
+    from tfpipe.cluster.workers import on_the_chief  # It imports TensorFlow.
 
     return on_the_chief(options, analyse)
 
 
 def _score_pool(options: AnalyzeOptions) -> Any:
+    from tfpipe.commands.evaluation import run_evaluation  # A saved run needs no TensorFlow.
+
     if options.model.model is None:
         raise InputError("Give run, a folder with saved outputs, or a model and data.")
     if len(expand(options.model.model)) * len(expand(options.model.weights)) > 1:
@@ -147,9 +155,7 @@ def _analyse(saved: ViewOutputs, options: AnalyzeOptions, stack: contextlib.Exit
         flags = policy_files.flagfile(summary["recommended"], summary, carried)
         return analysis.page(summary, *shown, flags)
 
-    def time_it() -> None:
-        summary["timing"]["analysis_seconds"] = time.perf_counter() - began
-
     folder.take(note)
-    folder.publish(summary, write_files, page, note, time_it)
+    finish = stopwatch(summary["timing"], "analysis_seconds", began)
+    folder.publish(summary, write_files, page, note, finish)
     return Results(folder.path, folder.close())

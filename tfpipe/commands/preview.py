@@ -12,13 +12,15 @@ import tensorflow as tf
 from tfpipe.config.commands import PreviewOptions
 from tfpipe.data.feed import Batch, Feed
 from tfpipe.data.opening import sample
-from tfpipe.engine.plan import Pipeline, import_code, make_pipeline, open_data, open_models
+from tfpipe.engine.pipeline import Pipeline, import_code, make_pipeline, open_models
+from tfpipe.engine.plan import open_data
 from tfpipe.engine.prepared_model import build_canvas, input_for
 from tfpipe.engine.step import plain_step
 from tfpipe.engine.warmup import settle_outputs
 from tfpipe.errors import InputError
-from tfpipe.report.pictures import marked, view_images
+from tfpipe.report.pictures import marked
 from tfpipe.report.sheet import LEAST_SIDE, Tile, draw_sheet
+from tfpipe.report.view_sheet import view_images
 from tfpipe.store.output_folder import OutputFolder
 from tfpipe.store.scores import concatenate, take
 from tfpipe.views.steps import View
@@ -33,7 +35,8 @@ def preview(model: Any = None, data: Any = None, **keywords: Any) -> str:
     path, count = options.preview.sheet, options.preview.images
     if not path.lower().endswith(".png"):
         raise InputError("--sheet must be a .png file.")
-    source = open_data(dataclasses.replace(options.data, limit=count), labelled=False)
+    data = dataclasses.replace(options.data, limit=count, unit_column=None, pool_units=False)
+    source = open_data(data, labelled=False)
     place, name = os.path.split(path)
     # A kind of its own, so that it replaces no other sheet in that folder.
     folder = OutputFolder(

@@ -10,14 +10,14 @@ import tensorflow as tf
 from tfpipe.data.feed import Batch
 from tfpipe.data.source import Source
 from tfpipe.engine.devices import Devices
-from tfpipe.engine.plan import Pipeline
+from tfpipe.engine.pipeline import Pipeline
 from tfpipe.engine.scorer import Probed, Scorer, check_sound
 from tfpipe.engine.stages import ALL_VIEWS
 from tfpipe.engine.step import Step, StepResult, leading_place
 from tfpipe.host import cores
 from tfpipe.store.scores import ModelScores, Scores
 from tfpipe.tasks import maps
-from tfpipe.tasks.large_maps import MapMerger
+from tfpipe.tasks.large_maps import MapMerger, MedianMerger
 from tfpipe.views.steps import IDENTITY
 
 MOST_MAP_VALUES = 2**24  # Of all the views of a step on the host.
@@ -27,16 +27,14 @@ Keep = Callable[[np.ndarray, bool], Any]
 
 
 def goes_by_view(pipeline: Pipeline) -> bool:
-    """A median needs all views at once."""
     values = pipeline.map_values * len(pipeline.policy.views) * len(pipeline.models)
-    is_large = pipeline.has_maps and values > MOST_MAP_VALUES
-    return is_large and pipeline.task.options.merge != "median"
+    return pipeline.has_maps and values > MOST_MAP_VALUES
 
 
 class _Merged(NamedTuple):
     """One model's views of one image."""
 
-    total: np.ndarray
+    total: Any  # As the merger holds it.
     baseline: Any
     grids: list[Any]
     sound: bool
@@ -49,7 +47,8 @@ class MapScorer(Scorer):
         super().__init__(step, devices, 1)
         self._pipeline, self._scoring = step.pipeline, step.pipeline.task.scoring
         self._canvas = step.pipeline.models[0].canvas.frame.canvas
-        self._merger = MapMerger(self._scoring, self._canvas, max(1, cores() // devices.streams))
+        kind = MedianMerger if self._scoring.options.merge == "median" else MapMerger
+        self._merger = kind(self._scoring, self._canvas, max(1, cores() // devices.streams))
         self._prepared = tf.function(self._prepare, autograph=False)
 
     def _score(self, source: Source, batches: Iterator[Batch]) -> Iterator[Scores]:
@@ -105,9 +104,10 @@ class MapScorer(Scorer):
         """`merged` and each `baseline` are as `keep` gives them."""
         merger, prepared = self._merger, self._prepared(_pixels(batch))
         everyone = merger.blank() if self._pipeline.has_ensemble else None
+        alone = merger.blank() if everyone is not None and self._pipeline.has_baseline else None
         sound, merged, models, grids = True, [], [], list[Any]()
         for number, own in enumerate(prepared):
-            one = self._of_model(number, own, keep)
+            one = self._of_model(number, own, keep, alone)
             if everyone is not None:
                 merger.add_model(everyone, one.total, len(prepared))
             merged.append(keep(merger.finish(one.total), False))
@@ -116,10 +116,12 @@ class MapScorer(Scorer):
             del one
         if everyone is not None:
             merged.append(keep(merger.finish(everyone), False))
-            models.append(ModelScores(self._doubt(grids), {}, {}))
+            baseline = {} if alone is None else keep(merger.finish(alone), True)
+            models.append(ModelScores(self._doubt(grids), baseline, {}))
         return StepResult(np.array([sound]), tuple(merged), tuple(models), (), ())
 
-    def _of_model(self, number: int, prepared: Any, keep: Keep) -> _Merged:
+    def _of_model(self, number: int, prepared: Any, keep: Keep, alone: Any) -> _Merged:
+        """Its identity view also goes into `alone`, the total of an ensemble's baseline."""
         pipeline, merger = self._pipeline, self._merger
         images, positions, weights = tf.nest.map_structure(np.asarray, prepared)
         kind = pipeline.models[number].outputs or "logits"
@@ -137,6 +139,8 @@ class MapScorer(Scorer):
             seen = merger.view(outputs, kind, inputs[view].shape[:2], positions[at])
             if view == IDENTITY and pipeline.has_baseline and total is None:
                 baseline = keep(merger.baseline(seen), True)
+                if alone is not None:
+                    merger.add(alone, seen, np.full_like(weights[:1], 1 / len(pipeline.models)), 0)
             total = merger.blank() if total is None else total
             merger.add(total, seen, weights, at)
             grids += [] if pipeline.is_labelled else [merger.on_a_grid(seen, weights[at])]

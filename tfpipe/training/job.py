@@ -16,7 +16,8 @@ from tfpipe.config.training import TrainingCommandOptions
 from tfpipe.data.opening import sample
 from tfpipe.data.source import TEXT, Source
 from tfpipe.engine.loop import Clock
-from tfpipe.engine.plan import Plan, fingerprint_of, make_pipeline, open_data, open_models
+from tfpipe.engine.pipeline import make_pipeline, open_models
+from tfpipe.engine.plan import Plan, fingerprint_of, open_data
 from tfpipe.engine.runner import Runner, score_in_memory
 from tfpipe.engine.warmup import custom_views_digest
 from tfpipe.errors import InputError
@@ -29,8 +30,9 @@ from tfpipe.store.run_folder import open_run_folder
 from tfpipe.store.scores import Scores
 from tfpipe.store.tables import write_table
 from tfpipe.training.batches import Augmenter
+from tfpipe.training.leaks import find_leaks, find_shared_units
 from tfpipe.training.live import live_devices, live_scorer
-from tfpipe.training.splits import Split, find_leaks, find_shared_units
+from tfpipe.training.splits import Split
 from tfpipe.training.trainer import Trainer
 from tfpipe.views.augmentations import Augmentation
 from tfpipe.views.draws import seeded

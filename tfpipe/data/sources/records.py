@@ -1,5 +1,7 @@
 """TFRecords of `tf.train.Example`s, each with an encoded image or raw pixels."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import itertools
@@ -8,7 +10,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfpipe import files
 from tfpipe.data.cells import as_cell
@@ -21,8 +22,10 @@ from tfpipe.data.record_files import (
     scan,
     values_of,
 )
+from tfpipe.data.shards import refuse_training_beside_held_out
 from tfpipe.data.source import ColumnBuilder, Content, Request, Source, compact, stamp, untraced
 from tfpipe.errors import InputError, suggestion
+from tfpipe.lazy import tf
 
 # ImageNet's usual keys, then those of TensorFlow Datasets.
 _IMAGE_KEYS = ("image/encoded", "image", "image_raw", "img_raw")
@@ -41,6 +44,8 @@ class RecordSource(Source):
     image_key: str = _IMAGE_KEYS[0]
     label_key: str = ""
     compression: str = ""
+
+    is_sequential = True
 
     def __post_init__(self) -> None:
         self._versions = list(map(files.version, self.shards))
@@ -167,6 +172,8 @@ def open_shards(
     options = request.options
     for folder in filter(files.is_folder, shards):
         raise InputError(f"--data matches the folder {folder}. A glob must match TFRecord files.")
+    if request.labelled:
+        refuse_training_beside_held_out(shards)
     compression = next(map(checked_compression, filter(has_bytes, shards)), "")
     examples = (one for shard in filter(has_bytes, shards) for one in scan(shard, compression))
     if not (start := list(itertools.islice(examples, 8))):
