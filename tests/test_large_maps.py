@@ -66,5 +66,5 @@ def test_a_run_by_view_has_the_same_scores_and_masks(monkeypatch):
     )
     assert (found.summary["batch_size"], found.metrics["mean_iou"]) == (1, 1)
     assert found.baseline["pixel_accuracy"] == pytest.approx(np.mean(before == masks))
-    saved = sorted(snapshot("r/models/ensemble/masks"))
+    saved = sorted(snapshot("run/models/ensemble/masks"))
     np.testing.assert_array_equal(list(map(Image.open, saved)), masks)
