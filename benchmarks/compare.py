@@ -22,6 +22,8 @@ MODELS = {
     "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k": 400,
     "timm/convnext_tiny.fb_in1k": 100,
     "microsoft/resnet-50": 1600,
+    "timm/regnety_002.pycls_in1k": 1000,
+    "timm/mobilenetv4_conv_small.e2400_r224_in1k": 1000,
 }
 
 
