@@ -10,10 +10,12 @@ import transformers
 from PIL import Image
 
 import tfpipe
-from tests.hub_samples import NAMES, save_transformers
+from tests.hub_samples import NAMES, change, save_transformers
+from tfpipe.config.commands import PredictOptions
 from tfpipe.config.tasks import TaskOptions
 from tfpipe.data import imagenet
 from tfpipe.data.source import Column
+from tfpipe.engine.pipeline import make_pipeline, open_models
 from tfpipe.errors import InputError
 from tfpipe.models.hub import timm_models
 from tfpipe.tasks.task import make_task, shared_task
@@ -126,3 +128,19 @@ def test_models_must_share_their_class_order():
         shared_task({"a": task_for(NAMES), "b": task_for(sorted(NAMES))})
     with pytest.raises(InputError, match="b has no names"):
         shared_task({"a": task_for(NAMES), "b": make_task(TaskOptions.of({}), [3])})
+
+
+def test_a_model_for_several_labels_gets_no_softmax_unasked():
+    save_transformers()
+    change("model/config.json", problem_type="multi_label_classification")
+    given = {"model": "model", "runtime": "torch", "views": "identity"}
+    loaded = open_models(PredictOptions.of(given))
+
+    def task(**options):
+        asked = PredictOptions.of(given | options)
+        return make_pipeline(asked, loaded, None, labelled=False).task.options.name
+
+    with pytest.raises(InputError, match="add --task=multilabel"):
+        task()
+    assert task(task="multilabel") == "multilabel"
+    assert task(outputs="logits") == "classification"

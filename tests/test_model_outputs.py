@@ -82,3 +82,28 @@ def test_probabilities_behind_other_products_get_no_second_activation():
         (model("softmax", np.eye(4)[::-1], np.multiply(halves, 2)), "classification"),
     ):
         assert settled(made, task=task) == "probabilities"
+
+
+def test_percentages_are_refused():
+    def percentages(images):
+        return np.tile([70.0, 30.0], (len(images), 1))
+
+    with pytest.raises(InputError, match="percentages"):
+        settled(percentages, image_size=8)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [(np.positive, "logits"), (np.abs, "probabilities"), (np.sqrt, "probabilities")],
+)
+def test_one_image_in_range_does_not_make_logits_probabilities(ending, kind):
+    def model(images):
+        return ending(0.5 - images[:, 0, :3, 0])
+
+    options = {"model": model, "normalize": "unit", "image_size": 8, "views": "identity"}
+    pipeline = serving_pipeline(PredictOptions.of(options), print)
+    image = np.zeros((1, 8, 8, 3), np.uint8)
+    image[:, 1] = 255
+    settle_outputs(pipeline, {"index": np.zeros(1, np.int32), "inputs": (image,)})
+    assert pipeline.models[0].outputs == kind

@@ -12,7 +12,10 @@ import tfpipe
 from tests import pages, samples
 from tests.samples import CLASSES, COMMANDS, run_into
 from tfpipe import files
+from tfpipe.store.claim import Claim
+from tfpipe.store.run_folder import RunFolder
 from tfpipe.store.tables import read_table, write_table
+from tfpipe.store.view_outputs import SHEET
 
 
 def test_a_table_reads_back_the_same():
@@ -44,6 +47,7 @@ def test_results_give_arrays_and_a_report_can_lose_its_pictures(pets):
     assert "data:image" in report.read_text()
     tfpipe.evaluate(**pets.options, save_outputs=True, output_dir="<out>", thumbnails=False)
     assert "data:image" not in report.read_text()
+    assert not Path("<out>/outputs/view_sheet.json").exists()
 
     files.write_json("<out>/results.json", results.summary | {"fingerprint": "another"})
     with pytest.raises(tfpipe.InputError, match="replaced"):
@@ -69,3 +73,18 @@ def test_odd_exif_tags_leave_the_report_its_pictures():
     Image.new("RGB", (40, 20)).save("odd.jpg", exif=exif)
     results = tfpipe.predict(**COMMANDS["evaluate"][1] | {"data": "odd.jpg", "resize": "crop"})
     assert pages.report(results).figure("Most confident").images()[0].shape == (40, 20, 3)
+
+
+def test_a_sheet_of_views_shows_too_much_even_without_its_report():
+    def folder(**options):
+        return RunFolder("out", Claim("0" * 64), **options)
+
+    def write_sheet(stage):
+        files.write(str(stage / SHEET), "{}")
+
+    first = folder()
+    first.take(print)
+    first.publish({}, write_sheet, lambda: "", print)
+    Path("out/report.html").unlink()
+    assert not folder().has_work([SHEET])
+    assert folder(thumbnails=False).has_work([SHEET])

@@ -6,7 +6,12 @@ from tfpipe.report import verdict
 
 @pytest.mark.parametrize(
     ("gain", "p_value", "opening"),
-    [(0.02, 0.001, "TTA helps"), (-0.02, 0.001, "TTA hurts"), (0.02, 0.2, "TTA does not clearly")],
+    [
+        (0.02, 0.001, "TTA helps"),
+        (-0.02, 0.001, "TTA hurts"),
+        (0.02, 0.2, "TTA does not clearly"),
+        (-2e-5, 0.001, "TTA makes next to no difference"),
+    ],
 )
 def test_the_verdict_is_plain(gain, p_value, opening):
     comparison = {"metric": "top1", "gain": gain, "p_value": p_value, "interval": [0, 0]}

@@ -1,6 +1,8 @@
 """`--weights` fills every variable of a Keras model, or is refused."""
 
+import warnings
 import zipfile
+from unittest import mock
 
 import h5py
 import keras
@@ -144,3 +146,17 @@ def test_layers_that_an_older_keras_did_not_save_are_not_left_random():
     for options in ({"model": "m.keras"}, {"model": "whole.keras", "weights": "model.weights.h5"}):
         with pytest.raises(InputError, match="no value for the model's variable layers/nested"):
             load(**options)
+
+
+def test_a_harmless_warning_does_not_refuse_a_file_with_training_state():
+    model = keras.Sequential([keras.Input(SHAPE), keras.layers.Flatten(), keras.layers.Dense(2)])
+    model.critic_opt = keras.optimizers.Adam()  # As a custom `compile` adds.
+    model.save("m.keras")
+    load_model = keras.saving.load_model
+
+    def warning(*arguments, **keywords):
+        warnings.warn("An argument is deprecated.", stacklevel=1)
+        return load_model(*arguments, **keywords)
+
+    with mock.patch("keras.saving.load_model", warning):
+        assert_close(load("m.keras").call(IMAGES), model(IMAGES))

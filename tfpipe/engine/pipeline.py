@@ -127,6 +127,13 @@ def make_pipeline(
 ) -> Pipeline:
     if options.model.ensemble and len(loaded) == 1:
         raise InputError("--ensemble needs several models.")
+    if options.task.name == "classification" and options.model.outputs == "auto":
+        # Transformers also marks a model so if it was trained on soft labels, as with mixup.
+        for name in (model.name for model in loaded if model.preset.get("is_multilabel")):
+            raise InputError(
+                f"{name} was trained for several labels an image: add --task=multilabel. "
+                "Only if one class is to win, by a softmax, add --outputs=logits instead."
+            )
     pools_units = options.data.pool_units and source is not None
     asked = pooling.task_options(options) if pools_units else options.task
     policy = options.views.policy

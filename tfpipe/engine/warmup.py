@@ -1,6 +1,7 @@
 """Compiles the step, and checks it against the model as written, in float32, on real images."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -191,17 +192,32 @@ def settle_outputs(
     # A model takes an image's views in one call here, and a long policy's would not fit.
     step, most = plain_step(pipeline), 1 if pipeline.has_maps else 32
     step.groups = [[views[:most] for views in own] for own in step.groups]
-    for model, outputs in zip(models, first_outputs(step)(probe), strict=True):
+    outputs_for = first_outputs(step)
+    of_noise = functools.cache(lambda: outputs_for(_noise_like(probe)))
+    for number, (model, outputs) in enumerate(zip(models, outputs_for(probe), strict=True)):
         is_in_range = all(np.min(one) >= 0 and np.max(one) <= 1.001 for one in outputs)
         if model.outputs == "probabilities" and not is_in_range:
             raise InputError(
                 f"{model.name} gives values outside 0 to 1: they are not probabilities."
             )
-        if not model.outputs:
-            # A sigmoid for each class need not add up to 1. Every later image is held to the range.
-            model.outputs = "probabilities" if is_in_range else "logits"
-            if is_in_range and not np.allclose(np.sum(outputs[0], -1), 1, atol=0.02):
-                note(
-                    f"Nothing shows whether {model.name} gives logits or probabilities. They lie "
-                    "from 0 to 1, so they are taken for probabilities. --outputs settles it."
-                )
+        if model.outputs:
+            continue
+        if not all(map(scoring.look_like_probabilities, outputs)) and is_in_range:
+            # A sigmoid for each class need not add up to 1, but stays in range for any image.
+            is_in_range = not any(np.any((one < 0) | (one > 1.001)) for one in of_noise()[number])
+        model.outputs = "probabilities" if is_in_range else "logits"
+        if is_in_range and not np.allclose(np.sum(outputs[0], -1), 1, atol=0.02):
+            note(
+                f"Nothing shows whether {model.name} gives logits or probabilities. They lie "
+                "from 0 to 1, so they are taken for probabilities. --outputs settles it."
+            )
+
+
+def _noise_like(probe: Batch, count: int = 4) -> Batch:
+    """Within the probe's own range, as arrays may have any scale."""
+    noise = np.random.default_rng(0)
+    inputs = tuple(
+        noise.uniform(one.min(), one.max(), (count, *one.shape[1:])).astype(one.dtype)
+        for one in map(np.asarray, probe["inputs"])
+    )
+    return {"index": np.arange(count, dtype=np.int32), "inputs": inputs}

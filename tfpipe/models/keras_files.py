@@ -36,7 +36,8 @@ def _read_keras3_file(local: str, saved: SavedConfig, objects: dict[str, Any]) -
     if not (saved.is_hdf5 and _locate_operations(saved.config, objects)):
         with recorded_warnings() as warned:
             model = keras.saving.load_model(local, objects, compile=False, safe_mode=True)
-        if warned:  # The check saves the weights again, which takes time.
+        # Only then, as the file may rightly have more: the state that a custom `compile` adds.
+        if any("freshly-initialized" in str(one.message) for one in warned):
             check_same_variables(model, local)
         return model
     config = {

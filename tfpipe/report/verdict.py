@@ -24,6 +24,8 @@ def gain_sentence(summary: dict[str, Any]) -> str | None:
         return None
     if comparison["p_value"] >= SIGNIFICANT:
         verdict = "TTA does not clearly help"
+    elif not round(comparison["gain"], 4):  # As `number` shows it.
+        verdict = "TTA makes next to no difference"
     else:
         verdict = "TTA helps" if comparison["gain"] > 0 else "TTA hurts"
     return (

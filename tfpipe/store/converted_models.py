@@ -29,7 +29,7 @@ from tfpipe.store.archives import DAMAGE
 from tfpipe.store.cache import Cache
 from tfpipe.store.fingerprint import digest_of, software
 
-_FORMAT_VERSION = 1  # Raise it with any change to how models are loaded or converted.
+_FORMAT_VERSION = 2  # Raise it with any change to how models are loaded or converted.
 
 
 @dataclasses.dataclass

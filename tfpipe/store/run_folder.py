@@ -19,6 +19,7 @@ from tfpipe.store.output_folder import OutputFolder
 from tfpipe.store.records import recorded_files
 from tfpipe.store.results import RESULTS
 from tfpipe.store.thumbnails import has_thumbnails, page_bytes
+from tfpipe.store.view_outputs import SHEET
 
 REPORT = "report.html"
 # Hours of training are not given up for another run's results. Only a new one replaces it.
@@ -107,7 +108,10 @@ class RunFolder:
         """Its files name the inputs' paths, where others may be by now; or one of them is gone."""
         then, now = results.get("options") or {}, self.options or {}
         has_moved = any(then.get(name) != now.get(name) for name in _PATH_OPTIONS)
-        shows_too_much = not self.thumbnails and has_thumbnails(self._files.file(REPORT))
+        sheets = (self._files.file(name) for name in names if name.endswith(SHEET))
+        shows_too_much = not self.thumbnails and (
+            has_thumbnails(self._files.file(REPORT)) or any(map(files.exists, sheets))
+        )
         return has_moved or shows_too_much or self._files.lacks_any(names)
 
     def earlier_results(self, note: Note) -> dict[str, Any]:

@@ -136,7 +136,7 @@ def _described(
     if size := config.get("image_size"):
         preset.setdefault("image_size", tuple(size) if isinstance(size, list) else (size, size))
     if config.get("problem_type") == "multi_label_classification":
-        notes.append("it was trained for several labels an image, as in --task=multilabel.")
+        preset["is_multilabel"] = True
     own_names = OwnNames(names) if names else None
     return hub_model.finished(repository.name, network, preset, own_names, notes, digest)
 
