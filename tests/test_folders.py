@@ -131,6 +131,12 @@ def test_a_root_one_level_too_high_names_the_right_one(folders, meant):
         source()
 
 
+def test_classes_may_share_the_word_test():
+    results = {"test_invalid/1.jpg": 0, "test_valid/1.jpg": 1}
+    make(*results)
+    assert read() == results
+
+
 def test_a_class_may_be_named_train():
     vehicles = {"bus/a/1.jpg": 0, "bus/b/1.jpg": 0, "train/a/1.jpg": 1, "train/b/1.jpg": 1}
     make(*vehicles)

@@ -210,7 +210,9 @@ def test_another_splits_images_are_not_taken_by_name():
     assert len(opened("train.csv", image_dir="test")) == len(table("7.png,0", "test.csv")) == 1
 
 
-@pytest.mark.parametrize("folder", ["masks", "set/SegmentationClass", "gtFine/val", "testannot"])
+@pytest.mark.parametrize(
+    "folder", ["masks", "set/SegmentationClass", "gtFine/val", "testannot", "val_masks/images"]
+)
 def test_masks_are_not_taken_for_the_images(folder):
     make(f"{folder}/7.png")
     with pytest.raises(InputError, match=r"among masks.*--image_dir"):
@@ -218,9 +220,25 @@ def test_masks_are_not_taken_for_the_images(folder):
     assert len(opened("t.csv", image_dir=folder)) == 1
 
 
-def test_a_class_may_be_named_mask():
-    make("faces/mask/7.png", "faces/bare/8.png")
-    assert table("7.png,1\n8.png,0").ids.tolist() == ["faces/mask/7.png", "faces/bare/8.png"]
+def test_classes_that_all_look_like_masks_need_their_folder_named():
+    make("set/thumbs_up/7.png", "set/thumbs_down/8.png")
+    with pytest.raises(InputError, match="among masks"):
+        table("7.png,1\n8.png,0")
+    assert len(opened("t.csv", image_dir="set")) == 2
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ["faces/mask/7.png", "faces/bare/8.png"],
+        ["with_mask/7.png", "without_mask/8.png"],
+        ["face-mask-detection/images/7.png", "face-mask-detection/images/8.png"],
+        ["GTSRB/Test/7.png", "GTSRB/Test/8.png"],
+    ],
+)
+def test_a_class_or_a_data_set_may_be_named_like_masks(paths):
+    make(*paths)
+    assert table("7.png,1\n8.png,0").ids.tolist() == paths
 
 
 @pytest.mark.parametrize(

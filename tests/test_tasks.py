@@ -81,8 +81,8 @@ def test_regression_columns_are_named_after_the_labels(pets):
 def test_percentages_do_not_pass_for_logits(task, outputs):
     scoring = make_task(TaskOptions.of({"task": task}), [len(outputs[0])]).scoring
     with pytest.raises(tfpipe.InputError, match="percentages"):
-        scoring.look_like_probabilities(np.array(outputs))
-    assert not scoring.look_like_probabilities(np.array(outputs) - 10)
+        scoring.refuse_percentages(np.array(outputs))
+    scoring.refuse_percentages(np.array(outputs) - 10)
 
 
 def test_multilabel_from_a_column_of_lists(pets):

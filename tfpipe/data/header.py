@@ -21,7 +21,7 @@ IMAGE_NAME = re.compile(
 # In the name of a folder or a column whose pictures are made from the images, and named alike.
 NOT_THE_IMAGES = re.compile(
     r"mask|labels?(?![a-z])|annot|trimap|segmentation|ground.?truth|depth|thumb"
-    r"|(?<![a-z])(gt|seg)",
+    r"|(?<![a-z])(gt|seg)(s|fine|coarse|map|file|path|name|im[a-z]*)?(?![a-z])",
     re.IGNORECASE,
 )
 

@@ -27,8 +27,8 @@ _MOST_CURVES = 6  # A chart has that many colours.
 
 
 class _Scoring(Scoring):
-    def look_like_probabilities(self, outputs: np.ndarray) -> bool:
-        return super().look_like_probabilities(outputs[..., None])
+    def refuse_percentages(self, outputs: np.ndarray) -> None:
+        super().refuse_percentages(outputs[..., None])
 
     def activate(self, outputs: tf.Tensor, kind: str) -> tf.Tensor:
         return yes_or_no(tf.reshape(outputs, [-1, self.task.outputs]), kind)

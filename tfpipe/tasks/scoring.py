@@ -31,15 +31,13 @@ class Scoring(TaskPart, abc.ABC):
     # Scores that are too large to copy. `on_host` gets them as tensors, an image at a time.
     stays_on_device: ClassVar[tuple[str, ...]] = ()
 
-    def look_like_probabilities(self, outputs: np.ndarray) -> bool:
-        """Raises for percentages, which would else pass for logits."""
+    def refuse_percentages(self, outputs: np.ndarray) -> None:
+        """They would else pass for logits."""
         if _are_percentages(outputs):
             raise InputError(
                 "The model seems to give percentages. Divide them by 100. Only if they are "
                 "logits, add --outputs=logits."
             )
-        in_range = bool(((outputs >= 0) & (outputs <= 1)).all())
-        return in_range and (outputs.shape[-1] == 1 or np.allclose(outputs.sum(-1), 1, atol=0.02))
 
     def activate(self, outputs: tf.Tensor, kind: str) -> tf.Tensor:
         """Outputs as they are merged and stored: log-probabilities."""

@@ -10,7 +10,7 @@ from tfpipe import files
 from tfpipe.data import record_files
 from tfpipe.data.image_files import FileSource, file_stamps
 from tfpipe.data.source import Column, OwnFiles, Request, Source, compact
-from tfpipe.data.splits import TRAIN, named_for_splits, splits_in
+from tfpipe.data.splits import TRAIN, are_several, named_for_splits, splits_in
 from tfpipe.errors import InputError, check_utf8
 
 # Files that describe the folder that holds them: Hugging Face's, and TensorFlow Datasets'.
@@ -170,7 +170,7 @@ def _refuse_if_too_high(tree: Tree, root: str, classes: list[str]) -> None:
                 f"{root} is one level above the class folders. "
                 f"Did you mean --data={files.join(root, name)}?"
             )
-    if len(splits) == len(classes) and len(splits_in(*splits)) > 1:
+    if len(splits) == len(classes) and are_several(splits):
         raise InputError(
             f"The folders of {root} are splits, not classes: {', '.join(classes[:8])}. "
             "Give a table of paths and labels, or use `predict` on one of them."

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,10 @@ from tfpipe.data.source import Column, ColumnBuilder, Request, compact
 from tfpipe.data.sources.folders import images_under
 from tfpipe.data.splits import splits_in
 from tfpipe.errors import InputError
+
+# For Keras's generators, masks too lie in a folder such as `masks/images`.
+_ABOVE_IMAGES = re.compile(r"^.*(?<!masks)(?<!labels)/(images|imgs?)(?=/|$)", re.IGNORECASE)
+_NEGATED = re.compile(r"(without|no[nt]?|un)[\W_]?mask", re.IGNORECASE)
 
 
 def source_of_rows(
@@ -146,12 +151,12 @@ def _check_found_by_name(
     """Other pictures often have the images' names."""
     if not len(found):
         return
-    # The folders that the table does not mention. Among others, `mask` may be a class.
-    added = (
+    # The folders that the table does not mention.
+    added = {
         path.rsplit("/", id_.count("/") + 1)[0] for id_, path in zip(written, found, strict=True)
-    )
+    }
     own, other = splits_in(os.path.basename(table)), splits_in(found[0]) - splits_in(written[0])
-    if all(map(NOT_THE_IMAGES.search, added)):
+    if _are_of_masks(added, is_folder_given):
         where = "among masks or the like"
     elif own and other and not own & other and not is_folder_given:
         where = "in another split"
@@ -161,6 +166,14 @@ def _check_found_by_name(
         f"The images of {table} are only found {where}, as in {found[0]}, where other pictures "
         "may have the same names. Name the images' own folder with --image_dir."
     )
+
+
+def _are_of_masks(folders: set[str], is_folder_given: bool) -> bool:
+    """A data set's name may have that word too, as may classes: `with_mask` and `without_mask`."""
+    paths = (_ABOVE_IMAGES.sub("", folder).split("/") for folder in folders)
+    names = {next(filter(NOT_THE_IMAGES.search, path), "") for path in paths}
+    are_classes = len(names) > 1 and (is_folder_given or any(map(_NEGATED.match, names)))
+    return all(names) and not are_classes
 
 
 def _first_mentions(

@@ -27,7 +27,7 @@ from tfpipe.data.sources.archive import (
     open_folders,
     read_member,
 )
-from tfpipe.data.splits import named_for_splits, splits_in
+from tfpipe.data.splits import are_several, named_for_splits
 from tfpipe.data.tar_headers import members_of
 from tfpipe.errors import InputError, suggestion
 
@@ -223,7 +223,7 @@ def _refuse_splits(request: Request, folders: list[str]) -> None:
     start = os.path.join(shards.folder_of(folders), "")
     tops = dict.fromkeys(folder.removeprefix(start).partition("/")[0] for folder in folders)
     splits = named_for_splits(tops)
-    if len(splits_in(*splits)) > 1 and 2 * len(splits) >= len(tops):
+    if are_several(splits) and 2 * len(splits) >= len(tops):
         choices = (shlex.quote(shards.as_data(request, start + name)) for name in splits[:8])
         raise InputError(
             f"{request.data} holds several splits. Choose: --data={' or --data='.join(choices)}"
