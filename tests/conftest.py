@@ -8,6 +8,9 @@ import pytest
 from hypothesis import settings
 
 from tests import samples
+from tfpipe.imports import keep_triton_apart
+
+keep_triton_apart()  # Some tests import timm themselves.
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -1,5 +1,6 @@
 """A caller's own `torch.nn.Module`."""
 
+import importlib.util
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,11 @@ import pytest
 import torch
 
 import tfpipe
-from tests import deployed
+from tests import deployed, workers
 from tests.loaded import outputs
 from tests.samples import noise, predictions
 from tests.subjects import UNIT, softmax
+from tfpipe import imports
 from tfpipe.config.commands import EvaluateOptions
 from tfpipe.engine.plan import make_plan
 
@@ -81,3 +83,10 @@ def test_a_grey_module_gets_one_channel_even_if_it_reshapes_its_input(pets):
     for module in (Grey(117, 7), torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(117, 7))):
         options = EvaluateOptions.of(pets.options | {"model": module, "image_size": (9, 13)})
         assert make_plan(options, labelled=True).pipeline.models[0].canvas.channels == 1
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="PyTorch's CPU builds lack it")
+def test_a_users_module_may_import_triton_after_tensorflow():
+    process = workers.fork(imports.load, "triton")
+    process.join(120)
+    assert process.exitcode == 0

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import ctypes
 import functools
 import hashlib
 import importlib
@@ -31,12 +32,24 @@ _SOURCES: dict[ModuleType, bytes] = {}  # As they were when they were last used.
 
 def load(name: str, folders: Sequence[str] = ()) -> Any:
     module, attribute = split(name)
+    keep_triton_apart()
     try:
         is_file = module.endswith(".py")
         found = _import_file(module) if is_file else _import(module, [*folders, os.getcwd()])
         return functools.reduce(getattr, attribute.split("."), found) if attribute else found
     except Exception as error:
         raise InputError(f"Cannot import {name}: {brief(error)}") from error
+
+
+def keep_triton_apart() -> None:
+    """To be called before code that may import PyTorch's Triton, as torchvision does.
+
+    Before 2.22, TensorFlow exports its LLVM, and Triton crashes if it binds to that and not its own.
+    """
+    version = getattr(sys.modules.get("tensorflow"), "__version__", "")
+    if version.startswith(("2.20.", "2.21.")) and (triton := importlib.util.find_spec("triton")):
+        for library in Path(triton.origin or "").parent.glob("_C/libtriton*.so"):
+            ctypes.CDLL(str(library), os.RTLD_DEEPBIND)
 
 
 def split(name: str) -> tuple[str, str]:

@@ -200,7 +200,7 @@ def _normalization(runtime: Runtime, asked: Any, from_files: bool) -> Normalizat
     if given is None and not (model.dtype.is_integer or (model.is_live and not from_files)):
         hint = " It rescales them itself, so it is probably none." if takes_pixels else ""
         raise InputError(
-            f"Say which pixel scale {model.name} expects: --normalize=none (0-255), unit, signed, "
+            f"Say which pixel scale {model.name} expects: --normalize=none (as stored), unit, signed, "
             f"imagenet, caffe or MEAN/DEVIATION. A wrong guess would give a wrong score.{hint}"
         )
     found = normalization(given or "none")

@@ -202,11 +202,13 @@ def settle_outputs(
             )
         if model.outputs:
             continue
-        if not all(map(scoring.look_like_probabilities, outputs)) and is_in_range:
+        scoring.refuse_percentages(outputs[0])
+        adds_up = all(np.allclose(np.sum(one, -1), 1, atol=0.02) for one in outputs)
+        if is_in_range and not adds_up:
             # A sigmoid for each class need not add up to 1, but stays in range for any image.
             is_in_range = not any(np.any((one < 0) | (one > 1.001)) for one in of_noise()[number])
         model.outputs = "probabilities" if is_in_range else "logits"
-        if is_in_range and not np.allclose(np.sum(outputs[0], -1), 1, atol=0.02):
+        if is_in_range and not adds_up:
             note(
                 f"Nothing shows whether {model.name} gives logits or probabilities. They lie "
                 "from 0 to 1, so they are taken for probabilities. --outputs settles it."

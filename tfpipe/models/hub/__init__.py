@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from tfpipe import files
 from tfpipe.config.model_names import is_address
 from tfpipe.errors import InputError, recorded_warnings
+from tfpipe.imports import keep_triton_apart
 from tfpipe.models.hub import keras_presets, timm_models, transformers_models
 from tfpipe.models.hub.hub_model import HubModel
 from tfpipe.models.hub.repository import Repository, open_repository
@@ -20,6 +21,7 @@ def is_hub_model(text: str) -> bool:
 
 
 def open_hub_model(text: str, *, prefers_torch: bool) -> HubModel:
+    keep_triton_apart()
     with while_loading(text), _quietly(), open_repository(text) as repository:
         return _open(repository, prefers_torch)
 
