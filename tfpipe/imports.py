@@ -44,7 +44,7 @@ def load(name: str, folders: Sequence[str] = ()) -> Any:
 def keep_triton_apart() -> None:
     """To be called before code that may import PyTorch's Triton, as torchvision does.
 
-    Before 2.22, TensorFlow exports its LLVM, and Triton crashes if it binds to that and not its own.
+    TensorFlow 2.20 exports its LLVM, and Triton crashes if it binds to that and not to its own.
     """
     version = getattr(sys.modules.get("tensorflow"), "__version__", "")
     if version.startswith(("2.20.", "2.21.")) and (triton := importlib.util.find_spec("triton")):

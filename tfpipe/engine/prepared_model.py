@@ -13,7 +13,6 @@ from tfpipe.data.survey import Survey, survey
 from tfpipe.engine.depth_choice import check_raw, depth_for, note_on, scaled_depth
 from tfpipe.errors import InputError
 from tfpipe.models.conversion import CONVERTERS
-from tfpipe.models.endings import AFTER_A_SOFTMAX
 from tfpipe.models.model import Model
 from tfpipe.models.preprocessing import Normalization, normalization
 from tfpipe.models.runtime import Runtime, ShapeError
@@ -127,7 +126,6 @@ def _prepared(
         raise InputError(f"{model.name} takes a fixed size, so it cannot run at {other.pop()}.")
     runtime = RUNTIMES[model.runtime](model, list(sizes), options.output_name)
     outputs = runtime.evident_outputs()
-    outputs = None if outputs == AFTER_A_SOFTMAX else outputs
     if options.outputs != "auto":
         if outputs == "probabilities" != options.outputs:
             raise InputError(f"{model.name} ends in a softmax or sigmoid: drop --outputs=logits.")
@@ -200,8 +198,9 @@ def _normalization(runtime: Runtime, asked: Any, from_files: bool) -> Normalizat
     if given is None and not (model.dtype.is_integer or (model.is_live and not from_files)):
         hint = " It rescales them itself, so it is probably none." if takes_pixels else ""
         raise InputError(
-            f"Say which pixel scale {model.name} expects: --normalize=none (as stored), unit, signed, "
-            f"imagenet, caffe or MEAN/DEVIATION. A wrong guess would give a wrong score.{hint}"
+            f"Say which pixel scale {model.name} expects: --normalize=none (0-255, or deeper "
+            "values as stored), unit, signed, imagenet, caffe or MEAN/DEVIATION. A wrong guess "
+            f"would give a wrong score.{hint}"
         )
     found = normalization(given or "none")
     if (takes_pixels and found.divides) or (own and found.bgr):

@@ -4,9 +4,6 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-# A softmax and then a product, which may group the classes or be a layer like any other.
-AFTER_A_SOFTMAX = "after a softmax"
-
 # Operations' names, as TensorFlow, TFLite, ONNX and PyTorch's autograd spell them.
 _KINDS = {
     "shape": "reshape|(un)?squeeze|cast|transpose|expanddims|flatten|identity|(unsafe)?view|permute"
@@ -53,5 +50,5 @@ def evident_outputs(
     # Weights have no makers. A sigmoid beside other values is a gate, as in swish.
     made = {kind(one) for one in sources if any(maker is not None for maker in makers_of(one))}
     if "softmax" in map(kind, sources):
-        return AFTER_A_SOFTMAX
+        return None  # The product may group the classes, or be a layer like any other.
     return None if made == {"sigmoid"} else "logits"

@@ -66,7 +66,7 @@ class Runtime(abc.ABC):
         return self.model.digest
 
     def evident_outputs(self) -> str | None:
-        """Logits, probabilities or `AFTER_A_SOFTMAX`, if the model itself shows which."""
+        """Logits or probabilities, if the model itself shows which."""
         return self.model.outputs
 
     def own_scaling(self) -> str | None:
