@@ -88,6 +88,15 @@ FORMS = {
     "windows letter case": CLEAN.replace("img/", "IMG/").replace("a.png", "A.PNG"),
     "dot slash": CLEAN.replace("img/", "./img/"),
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    **{
+        f"a last line {line}": f"{CLEAN}{line}\n\n"
+        for line in ("3 rows", "(3 rows)", "Total: 3,", "Total,3", ",3 images", "3")
+    },
+    "a total and no extensions": CLEAN.replace(".png", "").replace(".jpg", "") + "Total,3",
+    "notes of several lines": "path,label,note\n"
+    + ROWS.replace("\n", ',"dark,\nimg/a.png, too\nlike a.png, b, ""c""\nx, y, z"\n'),
+    "such notes first": "note,path,label\n,img/a.png,dog\n"
+    + ROWS.split("\n", 1)[1].replace("img/", '"two\nlines",img/'),
     "repeated rows": CLEAN + "./img/a.png,dog\nimg\\a,dog\n",
 }
 
@@ -128,6 +137,25 @@ def test_a_missing_file_keeps_its_row_to_be_listed():
     assert (source.stamps != 0).tolist() == [True] * 3 + [False] * 2
 
 
+@pytest.mark.parametrize("name", ["total", "2", "image_2"])
+def test_a_last_row_that_names_an_image_is_no_count(name):
+    Path(f"img/{name}.png").touch()
+    for options in ({}, {"image_dir": "img"}):
+        assert len(read(f"id,label\na,0\né,1\n{name},2\n", **options)) == 3
+    assert len(read("path\nimg/a.png\nimg/é.png\nimage_2\n", labelled=False)) == 3
+
+
+def test_points_that_mark_decimals():
+    for settling in ("0.125", "1.25", "1250.000", "1250"):
+        targets = labels.targets(column("950", "1.250", settling), 1)
+        assert targets.ravel().tolist() == [950, 1.25, float(settling)]
+    commas = "path,price\nimg/a.png,{}\nimg/é.png,1.250\n".format
+    for other in ("0.125", "2.500", "2"):
+        assert labels.targets(read(commas(other)), 1).ravel().tolist() == [float(other), 1.25]
+    with pytest.raises(InputError, match="decimals or thousands"):
+        labels.targets(read(commas("950")), 1)
+
+
 def test_an_id_without_extension_takes_its_own_case_and_must_be_unique():
     Path("img/A.png").touch()
     assert read("id,label\nimg/A,0\nimg/a,1\n").ids.tolist() == ["img/A.png", "img/a.png"]
@@ -153,6 +181,11 @@ def test_an_id_without_extension_takes_its_own_case_and_must_be_unique():
         (CLEAN + "img/a.png,1,5\n", "Line 5 .* more cells"),
         ("Title\n" + CLEAN + ",cat\n", "Line 6 .* no path"),
         ('path,label,note\nimg/a.png,0,"big\nimg/é.png,1,\n', "Line 2 .* stray quote"),
+        ('path,label,note\nimg/a.png,0,"\nimg/b 1.jpg,1,"\n', "Line 2 .* stray quote.* line 3"),
+        ('path,label,note\nimg/a.png,0,"big\nimg/é.png,1,5"\n', "Line 2 .* stray quote.* line 3"),
+        ('id;label;note\rimg/a;0;"\rimg/b 1;1\rimg/é;1;"\r', "Line 2 .* stray quote.* line 4"),
+        ('note,path,label\n,img/a.png,0\n",img/é.png,1\n",c.png,1\n', "Line 3 .* stray quote"),
+        (CLEAN + "Total,4\n", "Line 5 .* count of 4 rows, but 3"),
     ],
 )
 def test_a_wrong_table_names_its_cause(text, cause):
@@ -223,6 +256,8 @@ def test_regression_targets(cells):
     ("cells", "cause"),
     [
         (("1", "1,250", "2"), "decimals or thousands"),
+        (("950", "1.000", "1.050"), "point may mark decimals or thousands"),
+        (("2", "1.125", "-12.375"), "point may mark decimals or thousands"),
         (("1,5", "1.250", "2"), "others have decimal commas"),
         *[(("1", cell, "2"), "not a plain number") for cell in ("", "nan", "1_0", "1,250.5", "5%")],
     ],

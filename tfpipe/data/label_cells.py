@@ -24,6 +24,11 @@ _MARK = re.compile("[|;,]")
 _BOXES = re.compile(r"(?:[^\W\d]\S*(?: +-?[0-9.]+){4}(?: +|\Z))+")
 _BOX_ITEMS = 5
 _NO_NUMBER = ("nan", "null", "none")
+_BELOW_THOUSAND = re.compile("[-+\N{MINUS SIGN}]?[0-9]{1,3}")
+
+
+class SemicolonColumn(Column):
+    """Spreadsheets part cells by semicolons where it is the point that marks thousands."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +105,24 @@ class Cells:
             with_point = (item for item in self.items if "." in item)
             self.refuse_items(with_point, f"but others have decimal commas: {with_comma[0]}.")
         return np.array(numbers)
+
+    def measures(self) -> np.ndarray:
+        """As `numbers`, for quantities that a spreadsheet may have written as 1.250 for 1250."""
+        numbers = self.numbers()
+        dotted = [item for item in self.items if not _BELOW_THOUSAND.fullmatch(item)]
+        if all("." in item and may_be_thousands(item.replace(".", ",")) for item in dotted):
+            # What writes decimals gives 950.000 and 1.050, or else 950 and 1.05.
+            is_mixed = any(item.endswith("0") for item in dotted) and any(
+                abs(number) >= 100 and "." not in item
+                for item, number in zip(self.items, numbers, strict=True)
+            )
+            if is_mixed or isinstance(self.column, SemicolonColumn):
+                self.refuse_items(
+                    dotted,
+                    "whose point may mark decimals or thousands. Write thousands with no mark "
+                    "(1250), or decimals with a fourth digit (1.2500).",
+                )
+        return numbers
 
     def rows(self, numbers: np.ndarray, width: int, advice: str = "") -> np.ndarray:
         """[examples, width], from a number for each item."""

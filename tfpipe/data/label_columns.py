@@ -83,7 +83,7 @@ def number_columns(source: Source, outputs: int, names: list[str] | None) -> np.
     """[examples, outputs], in the order given unless `names` has every column."""
     columns = _chosen(source, outputs, names, _if_all_numbers)
     ordered = (_named(columns, names) or columns).values()
-    return np.stack([Cells.whole(source, one).numbers()[one.codes] for one in ordered], 1)
+    return np.stack([Cells.whole(source, one).measures()[one.codes] for one in ordered], 1)
 
 
 def _chosen(

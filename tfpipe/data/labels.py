@@ -85,7 +85,7 @@ def targets(source: Source, outputs: int, names: list[str] | None = None) -> np.
         column = Column(column.shown, column.codes)
     is_vector = outputs > 1 or any(map(is_bracketed, column.values))
     cells = (Cells.split if is_vector else Cells.whole)(source, column)
-    rows = cells.rows(cells.numbers(), outputs)
+    rows = cells.rows(cells.measures(), outputs)
     if column.names:
         refuse_hidden(rows)
     return target_rows(rows, outputs)

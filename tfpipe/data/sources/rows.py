@@ -12,6 +12,7 @@ from tfpipe import files
 from tfpipe.data import image_paths, run_lengths
 from tfpipe.data.header import NOT_THE_IMAGES, Header
 from tfpipe.data.image_files import MISSING, FileSource, file_stamps
+from tfpipe.data.label_cells import SemicolonColumn
 from tfpipe.data.label_columns import Candidates, as_the_label
 from tfpipe.data.source import Column, ColumnBuilder, Request, compact
 from tfpipe.data.sources.folders import images_under
@@ -59,6 +60,8 @@ def source_of_rows(
     if own_ids and ("" in own_ids or len(set(own_ids)) < len(np.unique(ids))):
         id_at, written = header.path, None
     columns = {at: builder.build() for at, builder in builders.items()}
+    if header.separator == ";":
+        columns = {at: SemicolonColumn(one.values, one.codes) for at, one in columns.items()}
     labels = {name: columns[at] for name, at in label_at.items()}
     if list(labels) == ["label"]:
         labels = as_the_label(header.names[label_at["label"]], labels["label"])
