@@ -13,6 +13,7 @@ from tfpipe.data import masks
 from tfpipe.data.canvas import Canvas
 from tfpipe.data.image_sizes import ImageSizes
 from tfpipe.data.mask_reader import MaskReader
+from tfpipe.data.mask_shapes import check_none_is_sideways
 from tfpipe.data.source import Source
 from tfpipe.data.stored_masks import Mask, StoredMasks, colour_codes
 from tfpipe.errors import InputError
@@ -154,6 +155,7 @@ class Segmentation(Task):
         if isinstance(source.labels, np.ndarray):
             labels = self.encode(source.labels)
             self.mask_reader.survey(len(labels), lambda at: _given(source, at, labels[at]))
+            check_none_is_sideways(source, labels)
             return labels
         stored = self.reader(StoredMasks, source)
         if not stored.may_exist:
@@ -163,6 +165,7 @@ class Segmentation(Task):
             )
         stored.check_none_is_missing()
         self.mask_reader.survey(len(source), lambda at: self.mask_reader.load(stored, at))
+        check_none_is_sideways(source, stored)
         return None
 
     def encode(self, given: np.ndarray) -> np.ndarray:
