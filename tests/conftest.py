@@ -5,9 +5,11 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # It would ask the network for its
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the tests that call ONNX Runtime themselves.
 
 import pytest
+import tensorflow as tf
 from hypothesis import settings
 
 from tests import samples
+from tfpipe import remote
 from tfpipe.imports import keep_triton_apart
 
 keep_triton_apart()  # Some tests import timm themselves.
@@ -20,6 +22,16 @@ settings.load_profile("quick")
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     """Default output folders are made under the current one."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _ram_replaces_files(monkeypatch):
+    """In TensorFlow 2.20, writing to a `ram://` file again appends to it. No real store does."""
+    if tf.__version__.startswith("2.20."):
+        upload = remote.upload
+        monkeypatch.setattr(
+            remote, "upload", lambda local, to: remote.remove(to) or upload(local, to)
+        )
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import csv
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import ExifTags, Image
 
 import tfpipe
 from tfpipe.config.commands import PredictOptions
@@ -254,3 +254,18 @@ def test_files_of_several_sizes_from_end_to_end(tmp_path):
     predictor = tfpipe.Predictor(eyes, **told, **given)
     for at in (0, 9):
         np.testing.assert_allclose(predictor(f"{at}.png")["output"], places[at], atol=0.1)
+
+
+def test_points_that_were_marked_on_the_stored_pixels_of_turned_photos():
+    (images, points), exif = faces(), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    with open("points.csv", "w") as file:
+        print("path,label", file=file)
+        for at, image in enumerate(images):
+            Image.fromarray(image).save(f"{at}.png", exif=exif)
+            print(f"{at}.png,{' '.join(map(str, points[at].ravel()))}", file=file)
+    given = {"task": "keypoints", "normalize": "none", "image_size": (H, W), "views": "identity"}
+    with pytest.raises(InputError, match="Add --ignore_exif"):
+        tfpipe.evaluate(centroids, "points.csv", resize="stretch", **given)
+    found = tfpipe.evaluate(centroids, "points.csv", ignore_exif=True, **given)
+    assert found.metrics["mean_error"] < 0.05

@@ -24,6 +24,7 @@ class TaskOptions(Options):
     # Other layers' options that the task cannot honour.
     REFUSES: ClassVar[tuple[str, ...]] = ("adaptive", "mask_dir")
     CAN_BE_ANALYSED: ClassVar[bool] = False
+    HAS_ONE_CLASS_AN_IMAGE: ClassVar[bool] = False
     # The names of its metrics; of those, the errors; and those that are not shares of 1.
     METRICS: ClassVar[tuple[str, ...]] = ()
     LOWER_IS_BETTER: ClassVar[tuple[str, ...]] = ()
@@ -99,6 +100,7 @@ class _NumberedLabelOptions(ProbabilityOptions):
 class ClassificationOptions(_NumberedLabelOptions):
     REFUSES = ("mask_dir",)
     CAN_BE_ANALYSED = True
+    HAS_ONE_CLASS_AN_IMAGE = True
     METRICS = (
         *("top1", "top5", "balanced_accuracy", "macro_f1", "kappa", "mcc"),
         *("nll", "brier", "ece", "auc", "quadratic_kappa", "coverage", "mean_size"),

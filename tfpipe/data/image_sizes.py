@@ -28,6 +28,16 @@ def size_of(content: bytes, *, ignore_exif: bool) -> tuple[int, int]:
     return size[::-1] if turn.transposes else size
 
 
+def are_turned(source: Source, indices: np.ndarray) -> np.ndarray:
+    """Which of some readable images would trade height and width under the other --ignore_exif."""
+    turned = [
+        one.index
+        for one in (source.contents(np.sort(indices)) if source.is_encoded else ())
+        if size_of(one.image, ignore_exif=True) != size_of(one.image, ignore_exif=False)
+    ]
+    return np.isin(indices, turned)
+
+
 class ImageSizes:
     """Read from the files' headers when they are first asked for. Threads may share it."""
 

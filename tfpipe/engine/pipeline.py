@@ -127,7 +127,7 @@ def make_pipeline(
 ) -> Pipeline:
     if options.model.ensemble and len(loaded) == 1:
         raise InputError("--ensemble needs several models.")
-    if options.task.name == "classification" and options.model.outputs == "auto":
+    if options.task.HAS_ONE_CLASS_AN_IMAGE and options.model.outputs == "auto":
         # Transformers also marks a model so if it was trained on soft labels, as with mixup.
         for name in (model.name for model in loaded if model.preset.get("is_multilabel")):
             raise InputError(

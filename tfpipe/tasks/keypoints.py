@@ -150,6 +150,7 @@ class Keypoints(Task):
             self._places("pck_scale", self.options.pck_scale)
         size = self.reader(ImageSizes, source)(sample["index"])
         labels = self.in_pixels(sample["label"], size)
+        point_checks.check_not_sideways(source, sample["index"], labels, size)
         found, self.label_origin = point_checks.by_labels(self, trials, labels, size, note)
         self.reading_digest = zlib.crc32(" ".join([*map(str, found), self.label_origin]).encode())
         note(f"Errors are in the images' pixels. pck counts points {metrics.pck_in_words(self)}.")

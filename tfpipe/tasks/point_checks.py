@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe.data.image_sizes import are_turned
+from tfpipe.data.source import Source
 from tfpipe.errors import InputError
 from tfpipe.tasks import point_fit
 from tfpipe.tasks.point_fit import Fit
@@ -25,6 +27,24 @@ def as_told(task: Any, trials: Sequence[Trial]) -> tuple[list[Reading], str]:
             )
         found.append(first)
     return found, task.of_labels.get("origin") or point_fit.usual_origin(found[0])
+
+
+def check_not_sideways(source: Source, index: np.ndarray, labels: Any, size: np.ndarray) -> None:
+    """Refuses a sample's labels that fit its EXIF-turned images only the other way up."""
+    outside, outside_if_turned = (
+        (labels > sides[:, None] + 1).any(-1).sum(-1) for sides in (size[:, ::-1], size)
+    )
+    if not outside.any():
+        return
+    turned = are_turned(source, index)
+    visible, stray = np.isfinite(labels[turned, :, 0]).sum(), outside[turned].sum()
+    # A few points may lie past an edge by right.
+    if stray >= max(3, 0.05 * visible) and not outside_if_turned[turned].any():
+        flag, drawn_on = ("Drop", "upright") if source.ignore_exif else ("Add", "stored")
+        raise InputError(
+            f"{stray} labelled points in a sample lie outside images with an EXIF orientation, but "
+            f"inside their {drawn_on} pixels. {flag} --ignore_exif if they were marked on those."
+        )
 
 
 def by_labels(
