@@ -128,9 +128,13 @@ class Suites:
 
     def whole_process(self):
         task, cache = self._with(self.photos, 300), self.scratch / "cache"
-        # Only the model stays in the cache, so that the images are decoded in each round.
         cached = tfpipe("converted model in the cache", {**task, "cache_dir": cache})
-        cached.after = lambda: list(map(shutil.rmtree, cache.glob("*-v2")))
+
+        def keep_only_the_model():
+            for folder in set(cache.glob("*-v*")) - set(cache.glob("models-*")):
+                shutil.rmtree(folder)
+
+        cached.after = keep_only_the_model
         measure(cached)
         contenders = [tfpipe("tfpipe", task), cached, self._openvino(task, "bf16")]
         compare("ResNet-18, affine5, 300 photos", contenders, self.rounds)

@@ -15,6 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.processes import finish, start_job
 
 SIGNALS = [signal.SIGKILL] * 3 + [signal.SIGTERM, signal.SIGINT]
@@ -42,8 +44,11 @@ def soak(flags, folder, *, kills, seed=0, most_workers=2):
             continue
         kills -= 1
         notes = _expect_success(start_job([*flags, f"--output_dir={output}"], after))
-        if _answers(output) != expected or (output / "parts").exists():
+        words, numbers = _answers(output)
+        if words != expected[0] or (output / "parts").exists():
             raise AssertionError(f"{output} differs from {whole}")
+        # float32's rounding follows an image's place in its batch.
+        np.testing.assert_allclose(numbers, expected[1], rtol=0, atol=1e-5)
         resumed = [line for line in notes.splitlines() if "Resuming" in line or "before" in line]
         yield (
             f"{number.name} to worker {victim} of {before} at {moment:.0%}, then {after} "
@@ -67,9 +72,10 @@ def _expect_success(job):
 
 
 def _answers(output):
-    """Every image's row, in order, and every metric."""
-    summary = json.loads((output / "results.json").read_text())
-    return (output / "predictions.csv").read_text(), summary["examples"], summary["metrics"]
+    """Every image's id, label and answer, in order; and its confidence, and every metric."""
+    metrics = json.loads((output / "results.json").read_text())["metrics"]
+    rows = [line.split(",") for line in (output / "predictions.csv").read_text().splitlines()[1:]]
+    return [row[:3] for row in rows], [*(float(row[3]) for row in rows), *metrics.values()]
 
 
 def main():

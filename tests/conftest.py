@@ -28,10 +28,12 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 def _ram_replaces_files(monkeypatch):
     """In TensorFlow 2.20, writing to a `ram://` file again appends to it. No real store does."""
     if tf.__version__.startswith("2.20."):
-        upload = remote.upload
-        monkeypatch.setattr(
-            remote, "upload", lambda local, to: remote.remove(to) or upload(local, to)
-        )
+
+        def replace(local, path, upload=remote.upload):
+            remote.remove(path)
+            upload(local, path)
+
+        monkeypatch.setattr(remote, "upload", replace)
 
 
 @pytest.fixture(scope="session")
