@@ -56,7 +56,9 @@ def keras_file():
 
 
 def bare():
-    assert tfpipe.Results.load("../demo").comparison["interval"][0] > 0
+    demo = tfpipe.Results.load("../demo")
+    assert demo.baseline["top1"] > 0.9, demo
+    assert demo.comparison["interval"][0] > 0, demo.comparison
     assert importlib.resources.files("tfpipe").joinpath("py.typed").is_file()
     check(keras_file())
 

@@ -38,6 +38,13 @@ def are_turned(source: Source, indices: np.ndarray) -> np.ndarray:
     return np.isin(indices, turned)
 
 
+def other_exif_setting(source: Source) -> tuple[str, str]:
+    """The advice to read the images the other way up, and a word for the pixels as so read."""
+    if source.ignore_exif:
+        return "Drop --ignore_exif", "upright"
+    return "Add --ignore_exif", "stored"
+
+
 class ImageSizes:
     """Read from the files' headers when they are first asked for. Threads may share it."""
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfpipe.data.image_sizes import size_of
+from tfpipe.data.image_sizes import other_exif_setting, size_of
 from tfpipe.data.source import Source
 from tfpipe.data.stored_masks import StoredMasks
 from tfpipe.errors import InputError
@@ -42,9 +42,9 @@ def check_none_is_sideways(source: Source, masks: StoredMasks | np.ndarray) -> N
     pair = max(sideways, key=lambda one: one.is_mended_by_flag)
     remedy = "Turn the mask to match the image, or if it was stretched, give it the image's shape."
     if pair.is_mended_by_flag:
-        flag, drawn_on = ("Drop", "upright") if source.ignore_exif else ("Add", "stored")
+        advice, drawn_on = other_exif_setting(source)
         remedy = (
-            f"The image has an EXIF orientation. {flag} --ignore_exif if the masks were drawn on "
+            f"The image has an EXIF orientation. {advice} if the masks were drawn on "
             f"the {drawn_on} pixels. If they were stretched, give them their images' shapes."
         )
     raise InputError(

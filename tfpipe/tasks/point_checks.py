@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.data.image_sizes import are_turned
+from tfpipe.data.image_sizes import are_turned, other_exif_setting
 from tfpipe.data.source import Source
 from tfpipe.errors import InputError
 from tfpipe.tasks import point_fit
@@ -40,10 +40,10 @@ def check_not_sideways(source: Source, index: np.ndarray, labels: Any, size: np.
     visible, stray = np.isfinite(labels[turned, :, 0]).sum(), outside[turned].sum()
     # A few points may lie past an edge by right.
     if stray >= max(3, 0.05 * visible) and not outside_if_turned[turned].any():
-        flag, drawn_on = ("Drop", "upright") if source.ignore_exif else ("Add", "stored")
+        advice, drawn_on = other_exif_setting(source)
         raise InputError(
             f"{stray} labelled points in a sample lie outside images with an EXIF orientation, but "
-            f"inside their {drawn_on} pixels. {flag} --ignore_exif if they were marked on those."
+            f"inside their {drawn_on} pixels. {advice} if they were marked on those."
         )
 
 
